@@ -1,0 +1,56 @@
+"""Machine learning on LHC events: generate, compare and export them.
+
+Each name loads its module on first use, so `import lhcml` itself takes no time.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "JetGPT": "generators.jetgpt",
+    "compare": "evaluation.comparison",
+    "concatenate": "events.joining",
+    "cutflow": "events.selection",
+    "iterate": "formats.files",
+    "load": "models",
+    "normalise": "events.samples",
+    "pretrained": "models",
+    "read": "formats.files",
+    "select_zjets": "events.selection",
+    "simulate": "simulation.zjets",
+    "split": "events.samples",
+    "to_z_frame": "events.selection",
+    "write": "formats.files",
+}
+__all__ = ["datasets", *_HOMES]
+
+if TYPE_CHECKING:
+    from lhcml import datasets as datasets
+    from lhcml.evaluation.comparison import compare as compare
+    from lhcml.events.joining import concatenate as concatenate
+    from lhcml.events.samples import normalise as normalise
+    from lhcml.events.samples import split as split
+    from lhcml.events.selection import cutflow as cutflow
+    from lhcml.events.selection import select_zjets as select_zjets
+    from lhcml.events.selection import to_z_frame as to_z_frame
+    from lhcml.formats.files import iterate as iterate
+    from lhcml.formats.files import read as read
+    from lhcml.formats.files import write as write
+    from lhcml.generators.jetgpt import JetGPT as JetGPT
+    from lhcml.models import load as load
+    from lhcml.models import pretrained as pretrained
+    from lhcml.simulation.zjets import simulate as simulate
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("lhcml.datasets")
+    if name in _HOMES:
+        return getattr(import_module(f"lhcml.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'lhcml' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

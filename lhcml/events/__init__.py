@@ -1,0 +1,1 @@
+"""The event record, and selections on it."""

@@ -1,0 +1,146 @@
+"""The event record: an awkward array with `vector` behaviours, in GeV."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import awkward as ak
+import numpy as np
+import vector
+
+vector.register_awkward()
+
+Events: TypeAlias = ak.Array
+
+LEPTON_MASS = {"muons": 0.1056583755, "electrons": 0.00051099895}
+COLLECTIONS = ("muons", "electrons", "photons", "jets")
+KINEMATICS = ("pt", "eta", "phi", "mass")
+# What an object is called in channel and observable names: pt_j1, dr_l1_l2, eta_a1.
+LETTER = {"muons": "l", "electrons": "e", "photons": "a", "jets": "j"}
+
+
+def collection(columns: Mapping[str, Any], counts: Any = None) -> ak.Array:
+    """Objects with `vector` behaviours and float64 kinematics, sorted by falling pT.
+
+    `columns` hold one list an event or, with `counts`, all objects end to end.
+    """
+    if counts is None:
+        counts = ak.num(columns["pt"])
+        columns = {name: ak.flatten(values) for name, values in columns.items()}
+    flat = {
+        name: np.asarray(values, np.float64) if name in KINEMATICS else values
+        for name, values in columns.items()
+    }
+    counts = np.asarray(counts, np.int64)
+    pt = flat["pt"]
+    rising = pt[1:] > pt[:-1]
+    starts = np.cumsum(counts)
+    rising[starts[(starts > 0) & (starts < len(pt))] - 1] = False
+    if rising.any():
+        within = ak.argsort(ak.unflatten(pt, counts), ascending=False, stable=True)
+        order = np.asarray(ak.flatten(within)) + np.repeat(starts - counts, counts)
+        flat = {name: values[order] for name, values in flat.items()}
+    return ak.unflatten(ak.zip(flat, with_name="Momentum4D", depth_limit=1), counts)
+
+
+def from_cartesian(
+    energy: Any, px: Any, py: Any, pz: Any, mass: float | None = None
+) -> dict[str, np.ndarray]:
+    """Columns for `collection`, in float64. Without a known mass, a negative m² gives 0."""
+    energy, px, py, pz = (np.asarray(x, np.float64) for x in (energy, px, py, pz))
+    pt = np.hypot(px, py)
+    masses = (
+        np.sqrt(np.maximum(energy**2 - pt**2 - pz**2, 0))
+        if mass is None
+        else np.full_like(pt, mass)
+    )
+    return {
+        "pt": pt,
+        "eta": np.arcsinh(pz / np.maximum(pt, 1e-12)),
+        "phi": np.arctan2(py, px),
+        "mass": masses,
+    }
+
+
+def missing_momentum(pt: Any, phi: Any, **others: Any) -> ak.Array:
+    """The `met` field."""
+    columns = {"pt": np.asarray(pt, np.float64), "phi": np.asarray(phi, np.float64), **others}
+    return ak.zip(columns, with_name="Momentum2D", depth_limit=1)
+
+
+def make_events(fields: Mapping[str, Any], attrs: Mapping[str, Any] | None = None) -> Events:
+    """Events from collections and per-event columns. Weights default to 1."""
+    size = len(next(iter(fields.values())))
+    weight = np.asarray(fields["weight"], np.float64) if "weight" in fields else np.ones(size)
+    return ak.Array(ak.zip({**fields, "weight": weight}, depth_limit=1), attrs=dict(attrs or {}))
+
+
+def collections_of(events: Events) -> list[str]:
+    """The object collections that the events have."""
+    return [name for name in COLLECTIONS if name in events.fields]
+
+
+def weights(events: Events) -> np.ndarray:
+    """One weight an event; 1 where the events carry none."""
+    if "weight" not in events.fields:
+        return np.ones(len(events))
+    return np.asarray(events["weight"], np.float64)
+
+
+def count(events: Events, name: str) -> np.ndarray:
+    """The number of objects of one collection in each event; 0 where it is absent."""
+    if name not in events.fields:
+        return np.zeros(len(events), np.int64)
+    return np.asarray(ak.num(events[name]))
+
+
+def padded(values: ak.Array, slots: int, fill: float = 0.0) -> np.ndarray:
+    """The first `slots` entries of each event's list, as an array of shape (slots, events)."""
+    counts = np.asarray(ak.num(values))
+    flat = np.append(np.asarray(ak.flatten(values), np.float64), fill)
+    rank = np.arange(slots)[:, None]
+    return flat[np.where(rank < counts, np.cumsum(counts) - counts + rank, -1)]
+
+
+def with_attrs(events: Events, **attrs: Any) -> Events:
+    """The same events with further `attrs`; the original keeps its own."""
+    return ak.Array(events.layout, attrs={**events.attrs, **attrs})
+
+
+def require_record(events: Any, what: str = "events") -> None:
+    """Refuse anything that is not an array of event records."""
+    if not isinstance(events, ak.Array) or not events.fields or events.ndim != 1:
+        raise TypeError(
+            f"{what} must be an awkward array of events, as lhcml.read or lhcml.datasets give, "
+            f"not {type(events).__name__}"
+        )
+
+
+def require_usable(events: Any, what: str = "events") -> None:
+    """Refuse events that are empty, have no particles, or hold values that are not finite."""
+    require_record(events, what)
+    if len(events) == 0:
+        raise ValueError(f"{what}: there are no events")
+    if not collections_of(events):
+        raise ValueError(
+            f"{what}: none of the collections {', '.join(COLLECTIONS)} is there; "
+            f"the fields are {', '.join(events.fields)}"
+        )
+    columns: dict[str, Any] = {"weight": weights(events)}
+    needed = dict.fromkeys(collections_of(events), KINEMATICS)
+    if "met" in events.fields:
+        needed["met"] = ("pt", "phi")
+    for name, fields in needed.items():
+        for field in fields:
+            if field not in events[name].fields:
+                raise ValueError(f"{what}: {name} have no field '{field}'")
+            columns[f"{name}.{field}"] = events[name][field]
+    for name, values in columns.items():
+        finite = np.isfinite(ak.fill_none(values, np.nan, axis=-1))
+        if not ak.all(finite):
+            bad = np.flatnonzero(
+                ~np.asarray(finite if finite.ndim == 1 else ak.all(finite, axis=1))
+            )
+            raise ValueError(
+                f"{what}: {name} is NaN or infinite in {len(bad)} of {len(events)} events, "
+                f"first in event {bad[0]}"
+            )
