@@ -1,0 +1,1 @@
+"""Plots, widgets and progress: the only code that imports matplotlib or ipywidgets."""

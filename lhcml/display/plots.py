@@ -1,0 +1,171 @@
+"""The comparison plots and the loss curve."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FixedLocator, NullLocator
+
+from lhcml.display.style import (
+    COLOURS,
+    REFERENCE_COLOUR,
+    TRAINING_COLOUR,
+    StyledFigure,
+    new_figure,
+    plain,
+)
+
+if TYPE_CHECKING:
+    import hist
+
+    from lhcml.evaluation.classifier_test import ClassifierTest
+    from lhcml.evaluation.observables import Observable
+    from lhcml.training.loop import History
+
+DEVIATIONS = (0.05, 50)  # per cent
+
+
+def _band(axes: Axes, edges: np.ndarray, value: np.ndarray, error: np.ndarray, colour: str) -> Any:
+    low, high = (np.repeat(value + sign * error, 2) for sign in (-1, 1))
+    x = np.repeat(edges, 2)[1:-1]
+    axes.fill_between(x, low, high, color=colour, alpha=0.22, linewidth=0)
+    return axes.plot(x, np.repeat(value, 2), color=colour, linewidth=1.2)[0]
+
+
+def histogram_figure(
+    histograms: Mapping[str, "hist.Hist"],
+    name: str,
+    observable: "Observable",
+    jets: int | None,
+    log: bool,
+) -> StyledFigure:
+    """Normalised histograms, ratios and deviations. The first histogram is the reference.
+
+    Each band is that sample's own error. The deviations' bars combine both samples' errors.
+    """
+    reference = next(iter(histograms))
+    edges = histograms[reference].axes[0].edges
+    densities = {}
+    for key, histogram in histograms.items():
+        scale = (histogram.values(flow=True).sum() or 1) * np.diff(edges)
+        densities[key] = (
+            np.array([histogram.values(), np.sqrt(np.asarray(histogram.variances()))]) / scale
+        )
+    truth = np.where(densities[reference][0] > 0, densities[reference][0], np.nan)
+    palette, handles = itertools.cycle(COLOURS), []
+    with new_figure(6.4, 6.4) as figure:
+        grid = {
+            "height_ratios": [3, 1, 1],
+            "hspace": 0.0,
+            "left": 0.15,
+            "right": 0.96,
+            "top": 0.95,
+            "bottom": 0.1,
+        }
+        top, middle, bottom = figure.subplots(3, sharex=True, gridspec_kw=grid)
+        for key, (value, error) in densities.items():
+            colour = (
+                REFERENCE_COLOUR
+                if key == reference
+                else TRAINING_COLOUR
+                if key.lower() == "train"
+                else next(palette)
+            )
+            handles.append(_band(top, edges, value, error, colour))
+            _band(middle, edges, value / truth, error / truth, colour)
+            if key != reference:
+                deviation = 100 * np.abs(value / truth - 1)
+                spread = 100 * np.hypot(error, densities[reference][1]) / truth
+                centres = edges[:-1] + np.diff(edges) * (len(handles) - 1) / len(densities)
+                bottom.vlines(
+                    centres,
+                    np.maximum(deviation - spread, DEVIATIONS[0]),
+                    deviation + spread,
+                    colour,
+                    linewidth=0.7,
+                    alpha=0.6,
+                )
+                bottom.plot(
+                    centres,
+                    deviation.clip(1.1 * DEVIATIONS[0], 0.9 * DEVIATIONS[1]),
+                    "o",
+                    color=colour,
+                    markersize=3,
+                )
+        top.legend(handles, [plain(key) for key in densities], frameon=False)
+        highest = max(value.max() for value, _ in densities.values()) or 1.0
+        if log:
+            top.set(yscale="log", ylim=(0.5 * np.nanmin([*truth, highest]), 4 * highest))
+        else:
+            top.set_ylim(min(0, *(value.min() for value, _ in densities.values())), 1.3 * highest)
+            top.yaxis.get_major_locator().set_params(nbins=6, prune="lower")
+        top.set_ylabel("Normalised")
+        if jets is not None:
+            top.set_title(f"{jets} jet{'s' * (jets != 1)}", loc="right")
+        middle.set(ylim=(0.75, 1.25), yticks=[0.8, 1.0, 1.2], ylabel="Ratio")
+        bottom.set(yscale="log", ylim=DEVIATIONS, xlim=edges[[0, -1]])
+        bottom.yaxis.set_major_locator(FixedLocator([0.1, 1, 10]))
+        bottom.yaxis.set_major_formatter("{x:g}")
+        for axes in (middle, bottom):
+            axes.yaxis.set_minor_locator(NullLocator())
+            axes.set_ylabel("Ratio" if axes is middle else "δ [%]", loc="center")
+        for axes in (top, middle):
+            axes.tick_params(axis="x", which="minor", bottom=False, top=False)
+        bottom.axhspan(DEVIATIONS[0], 1, color="0.93", zorder=0)
+        label = f"${observable.symbol}$" if observable.symbol else plain(name)
+        bottom.set_xlabel(f"{label} [{observable.unit}]" if observable.unit else label)
+    return figure
+
+
+def classifier_figure(test: "ClassifierTest", name: str, reference: str) -> StyledFigure:
+    """The distribution of the classifier's weights, and the observables that it leans on most."""
+    reach = max(float(np.quantile(np.abs(test.score), 0.9999)), 0.1)
+    edges = np.linspace(-reach, reach, 41)
+    with new_figure(10, 4) as figure:
+        figure.set_layout_engine("constrained")
+        left, right = figure.subplots(1, 2)
+        handles = []
+        for side, colour in ((test.is_true, REFERENCE_COLOUR), (~test.is_true, COLOURS[0])):
+            score, share = (
+                test.score[side].clip(-reach, reach),
+                test.weight[side] / test.weight[side].sum(),
+            )
+            value, variance = (np.histogram(score, edges, weights=w)[0] for w in (share, share**2))
+            handles.append(_band(left, edges, value, np.sqrt(variance), colour))
+        left.legend(handles, [plain(reference), plain(name)], frameon=False)
+        left.set(
+            yscale="log",
+            xlabel="log of the classifier's weight, D / (1 − D)",
+            ylabel="Share of events",
+        )
+        left.set_title("AUC {:.3f} ± {:.3f}".format(*test.auc), loc="right")
+        leading = test.giveaways.head(8)[::-1]
+        right.barh([plain(str(key)) for key in leading.index], leading.to_numpy(), color=COLOURS[0])
+        right.yaxis.set_minor_locator(NullLocator())
+        right.set_xlabel("AUC lost when shuffled")
+    return figure
+
+
+def loss_figure(history: "History", title: str) -> StyledFigure:
+    """Training and validation loss against time."""
+    with new_figure(6.4, 3.4) as figure:
+        axes = figure.subplots(
+            gridspec_kw={"left": 0.14, "right": 0.97, "top": 0.9, "bottom": 0.17}
+        )
+        axes.plot(history.seconds, history.training, ".-", color=TRAINING_COLOUR, label="Training")
+        axes.plot(history.seconds, history.validation, ".-", color=COLOURS[0], label="Held out")
+        axes.set(xlabel="Time [s]", ylabel="Loss an event")
+        axes.set_title(title, loc="left")
+        if len(history.seconds) > 6:
+            axes.set_ylim(*_late_range([*history.training[3:], *history.validation[3:]]))
+        axes.ticklabel_format(useOffset=False)
+        axes.legend(frameon=False)
+    return figure
+
+
+def _late_range(losses: Sequence[float]) -> tuple[float, float]:
+    """Limits that leave out the first steep fall."""
+    margin = 0.1 * (max(losses) - min(losses)) + 1e-3
+    return min(losses) - margin, max(losses) + margin

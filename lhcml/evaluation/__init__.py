@@ -1,0 +1,1 @@
+"""Judging generated events against true ones."""

@@ -1,0 +1,1 @@
+"""Event generators: a phase space, a network and the training loop, put together."""

@@ -1,0 +1,1 @@
+"""Networks over channels: tensors only, no physics."""

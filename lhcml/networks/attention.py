@@ -1,0 +1,80 @@
+"""Causal transformer blocks with a key-value cache. Tensors are (tokens, events, width)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+FEW_TOKENS = 8  # up to here, broadcasting beats the fused attention kernels
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, present: Tensor | None) -> Tensor:
+    """Each query attends to the keys up to its own, less those that are not `present`.
+
+    All are (tokens, events, heads, size), and the queries are the last tokens.
+    """
+    queries, keys = len(q), len(k)
+    allowed = torch.ones(queries, keys, 1, 1, dtype=torch.bool, device=q.device).permute(2, 3, 0, 1)
+    allowed = allowed.tril(keys - queries)  # (1, 1, queries, keys)
+    if present is not None:
+        own = allowed.triu(keys - queries)  # an absent token still needs something to attend to
+        allowed = allowed & present.T[:, None, None, :keys] | own
+    if queries > FEW_TOKENS:
+        q, k, v = (x.permute(1, 2, 0, 3) for x in (q, k, v))
+        mask = None if present is None else allowed
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None).permute(
+            2, 0, 1, 3
+        )
+    scores = (q[:, None] * k).sum(-1) * q.shape[-1] ** -0.5  # (queries, keys, events, heads)
+    weights = scores.masked_fill(~allowed.permute(2, 3, 0, 1), -torch.inf).softmax(1)
+    return (weights[..., None].to(v.dtype) * v).sum(1)
+
+
+class Block(nn.Module):
+    """Self-attention and a feed-forward layer, each normalised first and added back."""
+
+    def __init__(self, width: int, heads: int, expansion: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.mix = nn.Linear(width, width, bias=False)
+        self.up = nn.Linear(width, expansion * width)
+        self.down = nn.Linear(expansion * width, width, bias=False)
+        nn.init.zeros_(self.mix.weight)
+        nn.init.zeros_(self.down.weight)
+
+    def forward(
+        self, x: Tensor, present: Tensor | None, cache: Tensor | None, position: int
+    ) -> Tensor:
+        """With a cache, `x` is the one token at `position`."""
+        q, k, v = self.qkv(self.norms[0](x)).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        if cache is not None:
+            cache[0, position], cache[1, position] = k[0], v[0]
+            k, v = cache[:, : position + 1]
+        x = x + self.mix(attend(q, k, v, present).flatten(2))
+        return x + self.down(F.gelu(self.up(self.norms[1](x))))
+
+
+class Transformer(nn.Module):
+    """A stack of causal blocks."""
+
+    def __init__(self, width: int, blocks: int, heads: int, expansion: int) -> None:
+        super().__init__()
+        self.head_shape = (heads, width // heads)
+        self.blocks = nn.ModuleList(Block(width, heads, expansion) for _ in range(blocks))
+
+    def new_cache(self, tokens: int, events: int, like: Tensor) -> Tensor:
+        """Room for every block's keys and values, allocated once for a batch."""
+        return like.new_zeros(len(self.blocks), 2, tokens, events, *self.head_shape)
+
+    def forward(
+        self,
+        x: Tensor,
+        present: Tensor | None = None,
+        cache: Tensor | None = None,
+        position: int = 0,
+    ) -> Tensor:
+        """All tokens at once or, with a cache, the one at `position`."""
+        for i, block in enumerate(self.blocks):
+            x = block(x, present, None if cache is None else cache[i], position)
+        return x

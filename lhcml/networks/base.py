@@ -1,0 +1,104 @@
+"""What the autoregressive networks share: their size, embeddings and interface."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lhcml.networks.attention import Transformer
+from lhcml.networks.mixture import Mixture
+from lhcml.phasespace.channels import ABSENT, SMOOTH, Channel, Encoded
+from lhcml.phasespace.tape import Draw
+
+VALUE_FEATURES = 4
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of a network."""
+
+    width: int
+    blocks: int
+    heads: int
+    expansion: int  # of the blocks' feed-forward layers
+    components: int  # of each mixture
+    layers: int = 0  # between a particle's token and each of its channels' outputs
+    narrowest: float = 0.005  # the least σ of a component
+
+    def __post_init__(self) -> None:
+        limits = {"width": (4, 2048), "blocks": (0, 48), "heads": (1, 64), "expansion": (1, 8)}
+        for name, (low, high) in {**limits, "components": (6, 256), "layers": (0, 16)}.items():
+            if not low <= getattr(self, name) <= high:
+                raise ValueError(
+                    f"{name} must lie between {low} and {high}, not {getattr(self, name)}"
+                )
+        if self.width % self.heads:
+            raise ValueError(
+                f"the width, {self.width}, must be a multiple of the {self.heads} heads"
+            )
+
+
+class Autoregressive(nn.Module, ABC):
+    """A density over channels given the event's content, one channel after another."""
+
+    collection: Tensor
+    rank: Tensor
+    periodic: Tensor
+    first_count: Tensor
+    length: int  # in tokens
+
+    def __init__(self, channels: list[Channel], slots: list[int], shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.transformer = Transformer(shape.width, shape.blocks, shape.heads, shape.expansion)
+        self.mixture = Mixture(channels, shape.components, shape.narrowest)
+        self.multiplicity_embedding = nn.Parameter(
+            torch.zeros(sum(slots) + len(slots), shape.width)
+        )
+        self.constant("first_count", [sum(slots[:i]) + i for i in range(len(slots))])
+        self.constant("collection", [channel.collection for channel in channels])
+        self.constant("rank", [[channel.rank] for channel in channels])
+        self.constant("periodic", [channel.kind == "periodic" for channel in channels])
+
+    def constant(self, name: str, values: object) -> None:
+        """Keep a tensor that follows from the channels, and so is not saved."""
+        self.register_buffer(name, torch.as_tensor(values), persistent=False)
+
+    def present(self, content: Tensor) -> Tensor:
+        """Which channels each event has: (channels, events)."""
+        return content.T[self.collection] > self.rank
+
+    def embed_content(self, content: Tensor) -> Tensor:
+        """(events, width), from how many objects of each kind there are."""
+        table = self.multiplicity_embedding
+        chosen = table.new_zeros(len(content), len(table)).scatter_(
+            1, content + self.first_count, 1.0
+        )
+        return F.linear(chosen, table.T)
+
+    def value_features(self, channel: Tensor, value: Tensor, state: Tensor) -> Tensor:
+        """(steps, VALUE_FEATURES, events): smooth across ±π for angles, and 0 where absent."""
+        sin, cos = value.sin(), value.cos()
+        first = torch.where(self.periodic[channel], 2 * cos * cos - 1, value.clamp(-6, 6))
+        return (
+            torch.stack([first, (state > SMOOTH).to(value.dtype), sin, cos], 1)
+            * (state != ABSENT)[:, None]
+        )
+
+    def values_per_event(self) -> int:
+        """About how many float32 numbers' worth of memory sampling needs for each event."""
+        return (2 * self.shape.blocks * self.length + 12) * self.shape.width + 40 * len(self.rank)
+
+    def forward(self, *batch: Tensor) -> Tensor:
+        """One loss an event: the negative log density of its channels."""
+        return -self.log_probs(Encoded(*batch)).sum(0)
+
+    @abstractmethod
+    def log_probs(self, batch: Encoded) -> Tensor:
+        """Each channel's log density given the earlier ones: (channels, events)."""
+
+    @abstractmethod
+    def sampler(self, content: Tensor, uniform: Tensor) -> Draw:
+        """Draws channels for events of this content, from noise of shape (channels, 2, events)."""

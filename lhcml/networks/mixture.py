@@ -1,0 +1,99 @@
+"""The output density of a channel: a mixture of Gaussians and point masses.
+
+p(z) = Σₖ wₖ N(z; μₖ + aₖ, σₖ), where aₖ is an optional anchor. A channel's first components stand
+for its atoms. On a circle, a Gaussian is cut off opposite its mean and renormalised, so it turns
+uniform as σ grows.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from lhcml.phasespace.channels import SMOOTH, Channel
+
+UNBOUNDED = 1e4  # the period of a channel that has none
+NEVER = -1e4  # a log weight that vanishes, and keeps gradients finite
+WIDEST = 4.0
+
+
+class Mixture(nn.Module):
+    """Turns a network's outputs, (steps, 3 × components, events), into densities and draws.
+
+    `channel` says which channel each step is, as (steps, 1) or (steps, events).
+    """
+
+    period: Tensor
+    atoms: Tensor
+    usable: Tensor
+    number: Tensor
+
+    def __init__(self, channels: list[Channel], components: int, narrowest: float) -> None:
+        super().__init__()
+        self.components, self.narrowest = components, narrowest
+        columns = {
+            "period": [math.tau if c.kind == "periodic" else UNBOUNDED for c in channels],
+            "atoms": [float(len(c.atoms)) for c in channels],
+            "usable": [
+                float(len(c.atoms) if c.kind == "categorical" else components) for c in channels
+            ],
+            "number": [[float(k + 1)] for k in range(components)],
+        }
+        for name, column in columns.items():
+            self.register_buffer(name, torch.tensor(column), persistent=False)
+
+    def initial_output(self, channel: Channel, free: int) -> Tensor:
+        """Outputs to start from: `free` components spread out, and the rest on their anchors."""
+        periodic = channel.kind == "periodic"
+        means = torch.zeros(self.components)
+        means[:free] = (
+            (torch.arange(free) + 0.5 - free / 2) * (math.tau if periodic else 2.8) / free
+        )
+        widths = torch.full_like(means, -0.8 if periodic else -1.6)
+        widths[free : free + channel.anchors] = -2.3
+        logits = -2.0 * (torch.arange(self.components) < len(channel.atoms))
+        logits[free:] = -1.0
+        return torch.cat([logits, means, widths])
+
+    def _width(self, raw: Tensor) -> Tensor:
+        """√2 σ."""
+        return raw.sigmoid() * (WIDEST * math.sqrt(2)) + self.narrowest * math.sqrt(2)
+
+    def _logits(self, raw: Tensor, channel: Tensor) -> Tensor:
+        return raw + NEVER * (self.number > self.usable[channel][:, None])
+
+    def log_prob(
+        self, output: Tensor, channel: Tensor, anchors: Tensor | float, value: Tensor, state: Tensor
+    ) -> Tensor:
+        """The log density of each step's value, (steps, events); 0 where it is absent."""
+        logits, means, widths = output.float().chunk(3, 1)
+        log_weight = self._logits(logits, channel).log_softmax(1)
+        period, sharpness = self.period[channel][:, None], self._width(widths).reciprocal()
+        distance = (value[:, None] - anchors) - means
+        distance = distance - period * (distance.detach() / period).round()
+        height = sharpness / (sharpness * (period / 2)).clamp(max=4).erf()
+        gaussian = height.log() - (distance * sharpness).square()
+        smooth = state == SMOOTH
+        is_atom = self.number <= self.atoms[channel][:, None]
+        matches = torch.where(smooth[:, None], ~is_atom, self.number == state[:, None])
+        terms = torch.addcmul(log_weight, gaussian, smooth[:, None].float()).masked_fill(
+            ~matches, NEVER
+        )
+        return (terms.logsumexp(1) - smooth * (math.log(math.pi) / 2)) * (state >= SMOOTH)
+
+    def draw(
+        self, output: Tensor, channel: Tensor, anchors: Tensor | None, uniform: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """One step's values and states, from two uniform numbers an event."""
+        logits, means, widths = output.float().chunk(3, 1)
+        weights = self._logits(logits, channel).softmax(1)[0]
+        below = (self.number >= self.number.T).float() @ weights  # a cumulative sum, but quicker
+        pick = (below < uniform[0] * below[-1]).sum(0, keepdim=True)
+        mean = means[0].gather(0, pick)[0]
+        if anchors is not None:
+            mean = mean + anchors.gather(0, pick)[0]
+        width, period = self._width(widths[0].gather(0, pick)[0]), self.period[channel[0]]
+        quantile = (2 * uniform[1] - 1 + 2**-24) * (period / 2 / width).erf()
+        value = mean + width * quantile.erfinv()
+        state = (pick[0] + 1) * (pick[0] < self.atoms[channel[0]])
+        return torch.where(state == SMOOTH, value - period * (value / period).round(), state), state

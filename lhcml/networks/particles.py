@@ -1,0 +1,152 @@
+"""The default network: a token for each particle, and a small head for each of its channels.
+
+Attention over a handful of particles costs a fraction of attention over all their channels. A head
+sees its particle's token, that particle's earlier channels, and the step's context.
+"""
+
+import itertools
+import os
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lhcml.networks.base import VALUE_FEATURES, Autoregressive, Shape
+from lhcml.phasespace.channels import ABSENT, Channel, Encoded
+from lhcml.phasespace.tape import Draw
+
+ANCHORED_SHARE = 2 / 3  # of a mixture's components, at most
+
+
+def _weights(*shape: int, inputs: float) -> nn.Parameter:
+    return nn.Parameter(torch.randn(shape) * inputs**-0.5)
+
+
+class ParticleTransformer(Autoregressive):
+    """Takes the channels in the phase space's own order, which their context needs."""
+
+    token: Tensor
+    first_channel: Tensor
+    visible: Tensor
+    local: Tensor
+    anchor: Tensor
+    steps: Tensor
+
+    def __init__(self, channels: list[Channel], slots: list[int], shape: Shape) -> None:
+        super().__init__(channels, slots, shape)
+        size, width = len(channels), shape.width
+        owners = [(channel.collection, channel.rank) for channel in channels]
+        self.starts = [i for i in range(size) if i == 0 or owners[i] != owners[i - 1]]
+        self.length = len(self.starts)
+        self.tokens = [sum(start <= i for start in self.starts) - 1 for i in range(size)]
+
+        # All inputs lie in the rows of one pool: value features, context, then a row of ones and
+        # one of zeros. Each head gathers its own, padded with the zeros.
+        values = VALUE_FEATURES * size
+        self.contexts = list(
+            itertools.accumulate((len(c.context_mean) for c in channels), initial=values)
+        )
+        ones, zeros = self.contexts[-1], self.contexts[-1] + 1
+        local = [
+            [
+                ones,
+                *range(VALUE_FEATURES * self.starts[token], VALUE_FEATURES * i),
+                *range(self.contexts[i], self.contexts[i + 1]),
+            ]
+            for i, token in enumerate(self.tokens)
+        ]
+        self.inputs = [len(rows) for rows in local]
+        self.constant("local", [rows + [zeros] * (max(self.inputs) - len(rows)) for rows in local])
+        self.constant("token", self.tokens)
+        self.constant("first_channel", self.starts)
+        self.constant("steps", [[i] for i in range(size)])
+        self.constant(
+            "visible",
+            [[[row < VALUE_FEATURES * start for row in range(values)]] for start in self.starts],
+        )
+
+        # The last components take the anchors in turn. Row 0 of the anchors is "none".
+        anchor, bias, self.anchor_offsets = [], [], [0]
+        for channel in channels:
+            anchored = min(2 * channel.anchors, int(ANCHORED_SHARE * shape.components))
+            free = shape.components - anchored
+            anchor.append(
+                [0] * free
+                + [self.anchor_offsets[-1] + 1 + k % channel.anchors for k in range(anchored)]
+            )
+            bias.append(self.mixture.initial_output(channel, free))
+            self.anchor_offsets.append(self.anchor_offsets[-1] + channel.anchors)
+        self.constant("anchor", anchor)
+
+        self.particle_embedding = nn.Parameter(0.1 * torch.randn(len(self.starts), 1, width))
+        self.value_weight = _weights(len(self.starts), width, values, inputs=4 * values)
+        self.local_weight = _weights(size, max(self.inputs), width, inputs=max(self.inputs))
+        self.share = os.environ.get("SHARE", "none")
+        n = size if self.share == "none" else 1
+        self.hidden_weights = nn.ParameterList(
+            _weights(n, width, width, inputs=width) for _ in range(shape.layers)
+        )
+        self.hidden_biases = nn.ParameterList(
+            torch.zeros(size, 1, width) for _ in range(shape.layers)
+        )
+        self.output_weight = nn.Parameter(torch.zeros(size, 3 * shape.components, width))
+        self.output_bias = nn.Parameter(torch.stack(bias)[..., None])
+        self.act = getattr(F, os.environ.get("ACT", "silu"))
+
+    def _embed(self, pool: Tensor, content: Tensor, tokens: slice, rows: int) -> Tensor:
+        """Tokens from the values of all earlier particles, which lie in the pool's first rows."""
+        weight = (self.value_weight[tokens] * self.visible[tokens])[..., :rows]
+        earlier = pool[:rows].T.expand(len(weight), -1, -1)
+        return torch.baddbmm(content + self.particle_embedding[tokens], earlier, weight.mT)
+
+    def _heads(self, x: Tensor, pool: Tensor, steps: slice, inputs: int) -> Tensor:
+        """Mixture parameters, (steps, 3 × components, events), from each step's token."""
+        rows = self.local[steps, :inputs]
+        local = pool.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        x = self.act(torch.baddbmm(x, local.mT, self.local_weight[steps, :inputs]))
+        for weight, bias in zip(self.hidden_weights, self.hidden_biases, strict=True):
+            weight = weight[steps] if len(weight) > 1 else weight.expand(len(x), -1, -1)
+            x = x + self.act(torch.baddbmm(bias[steps], x, weight))
+        return torch.baddbmm(self.output_bias[steps], self.output_weight[steps], x.mT)
+
+    def log_probs(self, batch: Encoded) -> Tensor:
+        """Each channel's log density given the earlier ones: (channels, events)."""
+        value, state = batch.value.T.float().contiguous(), batch.state.T.contiguous()
+        zeros = value.new_zeros(1, value.shape[1])
+        features = self.value_features(self.steps, value, state).flatten(0, 1)
+        pool = torch.cat([features, batch.context.T.float(), zeros + 1, zeros])
+        x = self._embed(
+            pool, self.embed_content(batch.content), slice(None), VALUE_FEATURES * self.starts[-1]
+        )
+        x = self.transformer(x, state[self.first_channel] != ABSENT)
+        output = self._heads(x.index_select(0, self.token), pool, slice(None), max(self.inputs))
+        anchors = torch.cat([zeros, batch.anchors.T])[self.anchor]
+        return self.mixture.log_prob(output, self.steps, anchors, value, state)
+
+    def sampler(self, content: Tensor, uniform: Tensor) -> Draw:
+        """Draws channels in their order; those of a particle that no event has may be skipped."""
+        events = len(content)
+        present, embedded = self.present(content), self.embed_content(content)
+        pool = uniform.new_zeros(self.contexts[-1] + 2, events)
+        pool[-2] = 1
+        all_anchors = uniform.new_zeros(self.anchor_offsets[-1] + 1, events)
+        cache = self.transformer.new_cache(self.length, events, embedded)
+        x = embedded
+
+        def draw(i: int, context: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+            nonlocal x
+            token, step = self.tokens[i], slice(i, i + 1)
+            if i == self.starts[token]:
+                x = self._embed(pool, embedded, slice(token, token + 1), VALUE_FEATURES * i)
+                x = self.transformer(x, present[self.first_channel], cache, token)
+            pool[self.contexts[i] : self.contexts[i + 1]] = context
+            all_anchors[self.anchor_offsets[i] + 1 : self.anchor_offsets[i + 1] + 1] = anchors
+            output = self._heads(x, pool, step, self.inputs[i])
+            offsets = all_anchors.index_select(0, self.anchor[i]) if len(anchors) else None
+            value, state = self.mixture.draw(output, self.steps[step], offsets, uniform[i])
+            state = state.masked_fill(~present[i], ABSENT)
+            features = self.value_features(self.steps[step], value[None], state[None])
+            pool[VALUE_FEATURES * i : VALUE_FEATURES * (i + 1)] = features[0]
+            return value.to(context.device), state.to(context.device)
+
+        return draw

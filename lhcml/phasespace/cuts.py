@@ -1,0 +1,197 @@
+"""Cuts: found at the sharp edges of a sample, and checked on events."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lhcml.events.record import LETTER
+from lhcml.phasespace.objects import ETA, FIXED_MASS, PHI, PT, Layout, Objects, cartesian, wrap
+
+Bounds: TypeAlias = tuple[float | None, float | None]
+CutsArgument: TypeAlias = Mapping[str, float | Sequence[float | None] | None]
+Quantity: TypeAlias = Callable[[Objects], tuple[Tensor, Tensor]]  # values, and where they exist
+
+# The width of a sample's outermost k values over that of the next 3k is 1/3 at a step in the
+# density, about 1 where it ramps up from zero, and 2 or more in a tail. Jets cluster in rapidity,
+# so their edge in ΔR is half ramp.
+STEP_NOT_RAMP, STEP_NOT_TAIL, STEP_OR_RAMP = 0.6, 1.0, 1.5
+ENERGY_HEADROOM = 1.25
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """Lower and upper bounds, by the name of the quantity. Bounds belong to the inside."""
+
+    bounds: dict[str, Bounds]
+
+    @classmethod
+    def infer(cls, objects: Objects, layout: Layout, given: CutsArgument | None = None) -> "Cuts":
+        """Cuts at the sharp edges of `objects`; `given` sets or, with None, removes any of them.
+
+        The visible energy is always bounded, a little above the most energetic event, so that a
+        generator's far tails stay physical.
+        """
+        known = quantities(layout)
+        given = given or {}
+        if unknown := [name for name in given if name not in known]:
+            raise ValueError(f"unknown cut {unknown[0]!r}; these events allow: {', '.join(known)}")
+        bounds: dict[str, Bounds] = {}
+        for name, quantity in known.items():
+            if name in given:
+                found = _given_bounds(name, given[name])
+            else:
+                values, exists = quantity(objects)
+                found = _edges(name, values[exists].numpy())
+                general = bounds.get(name.removesuffix("1"), (None, None))[0]
+                if general and found[0] and found[0] < 1.02 * general:
+                    continue  # the leading object only shows the cut on all of them
+            if found != (None, None):
+                bounds[name] = found
+        return cls(bounds)
+
+    def __getitem__(self, name: str) -> Bounds:
+        return self.bounds.get(name, (None, None))
+
+    def __str__(self) -> str:
+        def one(name: str, low: float | None, high: float | None) -> str:
+            if low is None or high is None:
+                return f"{name} < {high:g}" if low is None else f"{name} > {low:g}"
+            return f"{low:g} < {name} < {high:g}"
+
+        return ", ".join(one(name, *bounds) for name, bounds in self.bounds.items()) or "none"
+
+    def passes(self, objects: Objects, layout: Layout) -> Tensor:
+        """Which events are finite and inside every cut."""
+        inside = torch.stack([v.sum((0, 1)) for v in objects.values.values()]).sum(0).isfinite()
+        for name, quantity in quantities(layout).items():
+            if name in self.bounds:
+                low, high = self.bounds[name]
+                values, exists = quantity(objects)
+                inside &= ~(exists & (values.clamp(low, high) != values)).any(0)
+        return inside
+
+
+def separation_name(first: str, second: str) -> str:
+    """The name of the ΔR cut between two collections."""
+    return "dr_" + "_".join(
+        letter for name, letter in LETTER.items() for k in (first, second) if k == name
+    )
+
+
+def quantities(layout: Layout) -> dict[str, Quantity]:
+    """Everything that can be cut on in events of this layout."""
+    names = [name for name in LETTER if layout.slots.get(name)]
+    found: dict[str, Quantity] = {}
+    for name in names:
+        letter = LETTER[name]
+        found[f"pt_{letter}"] = partial(_coordinate, name, PT)
+        found[f"pt_{letter}1"] = partial(_leading_pt, name)
+        found[f"eta_{letter}"] = partial(_coordinate, name, ETA)
+        if name in FIXED_MASS and layout.slots[name] == 2:
+            found[f"m_{letter * 2}"] = partial(_pair, name, True)
+            found[f"pt_{letter * 2}"] = partial(_pair, name, False)
+    for first, second in itertools.combinations_with_replacement(names, 2):
+        if first != second or layout.slots[first] > 1:
+            found[separation_name(first, second)] = partial(_separations, first, second)
+    if "met" in layout.slots:
+        found["pt_met"] = partial(_coordinate, "met", PT)
+    if names:
+        found["energy"] = partial(_energy, names)
+    return found
+
+
+def _coordinate(name: str, row: int, objects: Objects) -> tuple[Tensor, Tensor]:
+    return objects.values[name][row], objects.present(name)
+
+
+def _leading_pt(name: str, objects: Objects) -> tuple[Tensor, Tensor]:
+    return objects.values[name][PT].amax(0, keepdim=True), objects.present(name)[:1]
+
+
+def _pair(name: str, mass: bool, objects: Objects) -> tuple[Tensor, Tensor]:
+    energy, px, py, pz = cartesian(objects.values[name]).sum(1, keepdim=True)
+    squared = energy**2 - px**2 - py**2 - pz**2 if mass else px**2 + py**2
+    return squared.clamp(min=0).sqrt(), objects.present(name)[1:]
+
+
+def _separations(first: str, second: str, objects: Objects) -> tuple[Tensor, Tensor]:
+    """The smallest ΔR in each event, which alone decides the cut."""
+    a, b = objects.values[first], objects.values[second]
+    has_a, has_b = objects.present(first), objects.present(second)
+    nearest = torch.full_like(a[PT, :1], math.inf)
+    for i in range(first == second, a.shape[1]):
+        others = slice(i if first == second else None)
+        squared = (a[ETA, i] - b[ETA, others]) ** 2 + wrap(a[PHI, i] - b[PHI, others]) ** 2
+        squared = squared.masked_fill(~(has_a[i] & has_b[others]), math.inf)
+        nearest = nearest.minimum(squared.amin(0))
+    return nearest.sqrt(), nearest.isfinite()
+
+
+def _energy(names: list[str], objects: Objects) -> tuple[Tensor, Tensor]:
+    energy = torch.cat([cartesian(objects.values[name])[0] for name in names]).sum(0, keepdim=True)
+    return energy, torch.ones_like(energy, dtype=torch.bool)
+
+
+def _given_bounds(name: str, value: float | Sequence[float | None] | None) -> Bounds:
+    if value is None:
+        return None, None
+    if not isinstance(value, Sequence):
+        value = (
+            (-value, value)
+            if name.startswith("eta")
+            else (None, value)
+            if name == "energy"
+            else (value, None)
+        )
+    if len(value) != 2 or isinstance(value, str):
+        raise ValueError(f"cut {name!r} must be a number, (low, high) or None, not {value!r}")
+    low, high = (None if v is None or math.isinf(v) else float(v) for v in value)
+    if low is not None and high is not None and not low < high:
+        raise ValueError(f"cut {name!r} leaves nothing: {low:g} is not below {high:g}")
+    return low, high
+
+
+def _edges(name: str, values: np.ndarray) -> Bounds:
+    if name == "energy":
+        return None, float(f"{ENERGY_HEADROOM * values.max():.2g}")
+    if name.startswith(("pt", "dr")):
+        limit = STEP_OR_RAMP if name.startswith("dr") and name.endswith("j") else STEP_NOT_RAMP
+        return _lower_edge(values, limit, positive=True), None
+    ends = [
+        _lower_edge(values, STEP_NOT_TAIL, positive=name.startswith("m")),
+        _lower_edge(-values, STEP_NOT_TAIL),
+    ]
+    # Both ends together show an edge in |η| that each alone may be too thin for.
+    if name.startswith("eta") and (both := _lower_edge(-abs(values), STEP_NOT_TAIL, finest=15)):
+        ends = [both if end is None or end < 0.98 * both else end for end in ends]
+    return ends[0], None if ends[1] is None else -ends[1]
+
+
+def _lower_edge(
+    values: np.ndarray, limit: float, positive: bool = False, finest: int = 50
+) -> float | None:
+    """A round number just below the values, if their density ends in a step.
+
+    The test runs at several scales: the coarse one sees an edge through a few stragglers, and the
+    finest one an edge far out in a tail.
+    """
+    values = np.sort(values)
+    if len(values) < 200 or values[0] == values[-1]:
+        return None
+    for k in np.minimum([50, finest, max(50, len(values) // 100)], len(values) // 20):
+        first, near, far = values[0], values[k], values[4 * k]
+        if near - first < limit * (far - near) and not (positive and first < near - first):
+            reach = 10 * (near - first) / k
+            magnitude = math.floor(math.log10(max(abs(first), 1e-9)))
+            for decimals in range(1 - magnitude, 15):
+                edge = math.floor(first * 10.0**decimals + 1e-9) / 10.0**decimals
+                if first - edge <= reach:
+                    return float(min(edge, first))
+    return None

@@ -1,0 +1,64 @@
+"""Two-body decays to equal masses, in the Collins-Soper frame.
+
+That frame is reached by a boost along the beam to the parent's rapidity, then one along its
+transverse momentum, which is also the x axis. The daughter with cos θ ≥ 0 counts as the first, so
+the map is one to one with or without charges.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lhcml.phasespace.objects import PT, cartesian, wrap
+
+
+class Decay(NamedTuple):
+    """The parent's momentum, and the first daughter's direction in its rest frame."""
+
+    px: Tensor
+    py: Tensor
+    rapidity: Tensor
+    mass: Tensor
+    cos_theta: Tensor
+    phi: Tensor
+
+
+def combine(pair: Tensor, daughter_mass: float) -> tuple[Decay, Tensor, Tensor]:
+    """From daughters of shape (5, 2, events): the decay, where they swap places, and log|J|.
+
+    J leads from both daughters' (pT, η, φ) to the decay's six numbers. It follows from
+    d³p₁/E₁ d³p₂/E₂ = (β m / 2) dm dy dpx dpy dcosθ dφ.
+    """
+    p = cartesian(pair)
+    energy, px, py, pz = p.sum(1)
+    mass = (energy**2 - px**2 - py**2 - pz**2).clamp(min=4 * daughter_mass**2 + 1e-12).sqrt()
+    transverse_mass = (mass**2 + px**2 + py**2).sqrt()
+    rapidity = (pz / transverse_mass).asinh()
+    azimuth = torch.atan2(py, px)
+    de, dx, dy, dz = p[:, 0] - p[:, 1]
+    kx = (dx * azimuth.cos() + dy * azimuth.sin()) * mass / transverse_mass
+    ky = dy * azimuth.cos() - dx * azimuth.sin()
+    kz = (dz * energy - de * pz) / transverse_mass
+    swapped = kz < 0
+    sign = torch.where(swapped, -1.0, 1.0)
+    beta_mass = (mass**2 - 4 * daughter_mass**2).sqrt()
+    decay = Decay(px, py, rapidity, mass, kz.abs() / beta_mass, torch.atan2(sign * ky, sign * kx))
+    measure = pair[PT] * (1 - (daughter_mass / p[0]) ** 2).sqrt()
+    return decay, swapped, measure.log().sum(0) - (beta_mass / 2).log()
+
+
+def daughters(decay: Decay, daughter_mass: float) -> Tensor:
+    """Both daughters' (pT, η, φ), of shape (3, 2, events)."""
+    pt = torch.hypot(decay.px, decay.py)
+    transverse_mass = torch.hypot(decay.mass, pt)
+    momentum = (decay.mass**2 / 4 - daughter_mass**2).sqrt()
+    k = torch.stack([momentum, -momentum])
+    across = k * (1 - decay.cos_theta**2).sqrt()
+    kx, ky = across * (decay.phi.cos() / decay.mass), across * decay.phi.sin()
+    along = pt / 2 + transverse_mass * kx
+    energy = transverse_mass / 2 + pt * kx
+    pz = k * (decay.cos_theta * decay.rapidity.cosh()) + energy * decay.rapidity.sinh()
+    daughter_pt = torch.hypot(along, ky)
+    phi = wrap(torch.atan2(ky, along) + torch.atan2(decay.py, decay.px))
+    return torch.stack([daughter_pt, (pz / daughter_pt).asinh(), phi])

@@ -1,0 +1,104 @@
+"""The ranges that a coordinate can have, each with its map to the whole real line or circle."""
+
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import torch
+from torch import Tensor
+
+from lhcml.phasespace.objects import wrap
+
+EDGE = 1e-9  # how far inside a bound a value that sits on it is put
+
+
+class Gaps:
+    """Forbidden intervals, which may overlap, cut out of a line: a map of unit Jacobian.
+
+    `start` and `end` have the shape (intervals, events).
+    """
+
+    def __init__(self, start: Tensor, end: Tensor) -> None:
+        rank = torch.arange(len(start), device=start.device)
+        tie = (start[None] == start[:, None]) & (rank[None] < rank[:, None])[..., None]
+        before = (start[None] < start[:, None]) | tie  # [i, j]: interval j starts before i
+        self.start = torch.where(before, end[None], start[:, None]).amax(1).maximum(start)
+        self.width = (end - self.start).clamp(min=0)
+        self.seam = self.start - (before * self.width[None]).sum(1)
+        self.total = self.width.sum(0)
+
+    def close(self, x: Tensor) -> Tensor:
+        """Move `x` down by the forbidden length below it."""
+        return x - (x.unsqueeze(-2) - self.start).clamp(min=0).minimum(self.width).sum(-2)
+
+    def open(self, x: Tensor) -> Tensor:
+        """The inverse of `close`."""
+        return x + (self.width * (x > self.seam)).sum(0)
+
+
+@dataclass
+class Interval:
+    """Values between bounds that may differ from event to event, less any gaps.
+
+    Two bounds give a logit, and one a logarithm of the distance from it in `unit`s.
+    """
+
+    kind: ClassVar[str] = "continuous"
+    low: Tensor | float | None = None
+    high: Tensor | float | None = None
+    unit: Tensor | float = 1.0
+    gaps: Gaps | None = None
+
+    def _top(self) -> Tensor | float | None:
+        return self.high if self.high is None or self.gaps is None else self.high - self.gaps.total
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """y, and log dy/dx. Values just beyond a bound are mirrored inside."""
+        low, high = self.low, self._top()
+        x = x if self.gaps is None else self.gaps.close(x)
+        if low is not None and high is not None:
+            below, above = (x - low).abs().clamp(min=EDGE), (high - x).abs().clamp(min=EDGE)
+            return (below / above).log(), (1 / below + 1 / above).log()
+        for bound, sign in ((low, 1), (high, -1)):
+            if bound is not None:
+                distance = (x - bound).abs().clamp(min=EDGE)
+                return sign * (distance / self.unit).log(), -distance.log()
+        return x if self.gaps is None else x + self.gaps.total / 2, torch.zeros_like(x)
+
+    def inverse(self, y: Tensor) -> Tensor:
+        """The inverse of `forward`."""
+        low, high = self.low, self._top()
+        if low is not None and high is not None:
+            x = low + (high - low) * y.sigmoid()
+        elif low is not None:
+            x = low + self.unit * y.exp()
+        elif high is not None:
+            x = high - self.unit * (-y).exp()
+        else:
+            x = y if self.gaps is None else y - self.gaps.total / 2
+        return x if self.gaps is None else self.gaps.open(x)
+
+
+@dataclass
+class Circle:
+    """An angle, measured from `origin`."""
+
+    kind: ClassVar[str] = "periodic"
+    origin: Tensor | float = 0.0
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """y, and log dy/dx."""
+        return wrap(x - self.origin), torch.zeros_like(x)
+
+    def inverse(self, y: Tensor) -> Tensor:
+        """The inverse of `forward`."""
+        return wrap(y + self.origin)
+
+
+@dataclass
+class Categories(Interval):
+    """A few distinct values, such as charges."""
+
+    kind: ClassVar[str] = "categorical"
+
+
+Domain: TypeAlias = Interval | Circle

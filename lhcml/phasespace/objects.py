@@ -1,0 +1,182 @@
+"""Events as padded float64 tensors, and back."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import awkward as ak
+import numpy as np
+import torch
+from torch import Tensor
+
+from lhcml.events import record
+from lhcml.events.record import KINEMATICS, LEPTON_MASS, Events
+
+PT, ETA, PHI, MASS, TAG = range(5)
+FIXED_MASS = {**LEPTON_MASS, "photons": 0.0, "met": 0.0}
+TAGS = {"muons": "charge", "electrons": "charge", "jets": "btag"}
+MOST_OBJECTS = 64
+COARSE_MANTISSA = 16  # values stored with at most this many bits are dequantised
+
+
+def wrap(angle: Tensor) -> Tensor:
+    """The same angle in [-π, π]."""
+    return angle - math.tau * torch.round(angle / math.tau)
+
+
+def cartesian(values: Tensor) -> Tensor:
+    """(pt, eta, phi, mass) to (E, px, py, pz), along the first axis."""
+    pt, phi = values[PT], values[PHI]
+    pz = pt * values[ETA].sinh()
+    return torch.stack(
+        [(pt**2 + pz**2 + values[MASS] ** 2).sqrt(), pt * phi.cos(), pt * phi.sin(), pz]
+    )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How many slots each collection has, and which carry a charge or a b tag.
+
+    Missing momentum counts as a collection, "met", with one object in every event.
+    """
+
+    slots: dict[str, int]
+    tagged: list[str]
+
+    def __post_init__(self) -> None:
+        if sum(self.slots.values()) > MOST_OBJECTS:
+            raise ValueError(
+                f"the events need {sum(self.slots.values())} object slots ({self.slots}), and the "
+                f"limit is {MOST_OBJECTS}: apply a pT cut, or keep the leading objects"
+            )
+
+    @classmethod
+    def of(cls, events: Events) -> "Layout":
+        """The smallest layout that holds all the events."""
+        names = record.collections_of(events)
+        slots = {name: int(record.count(events, name).max()) for name in names}
+        tagged = [name for name in names if TAGS.get(name) in events[name].fields]
+        return cls({**slots, "met": 1} if "met" in events.fields else slots, tagged)
+
+    def fields(self, name: str) -> tuple[str, ...]:
+        """The fields of one collection that the layout holds."""
+        if name == "met":
+            return ("pt", "phi")
+        return (*KINEMATICS, TAGS[name]) if name in self.tagged else KINEMATICS
+
+    def left_out(self, events: Events) -> list[str]:
+        """The events' fields that the layout does not hold."""
+        outer = [name for name in events.fields if name not in (*self.slots, "weight")]
+        return outer + [
+            f"{name}.{field}"
+            for name in self.slots
+            for field in events[name].fields
+            if field not in self.fields(name)
+        ]
+
+
+@dataclass
+class Objects:
+    """A batch of events. Empty slots hold zeros."""
+
+    values: dict[str, Tensor]  # collection: (5, slots, events), rows PT, ETA, PHI, MASS, TAG
+    content: Tensor  # (collections, events), how many objects of each
+
+    @classmethod
+    def empty(cls, layout: Layout, content: Tensor) -> "Objects":
+        """Zeros, on the device of `content`."""
+        shape = {name: (5, slots, content.shape[1]) for name, slots in layout.slots.items()}
+        return cls(
+            {k: content.new_zeros(v, dtype=torch.float64) for k, v in shape.items()}, content
+        )
+
+    @classmethod
+    def of(cls, events: Events, layout: Layout) -> "Objects":
+        """Pad events. Leptons take their known mass, and negative jet masses become 0."""
+        objects = cls.empty(layout, content_of(events, layout))
+        for name, values in objects.values.items():
+            if name == "met":
+                for row, field in ((PT, "pt"), (PHI, "phi")):
+                    values[row, 0] = torch.tensor(np.asarray(events[name][field], np.float64))
+                continue
+            for row, field in enumerate(layout.fields(name)):
+                values[row] = torch.from_numpy(record.padded(events[name][field], values.shape[1]))
+            if name in FIXED_MASS:
+                values[MASS] = FIXED_MASS[name] * objects.present(name).double()
+            values[MASS].clamp_(min=0)
+            if (values[PT].diff(dim=0) > 0).any():
+                order = values[PT].argsort(dim=0, descending=True, stable=True)
+                values.copy_(values.gather(1, order.expand_as(values)))
+        return objects
+
+    @classmethod
+    def joined(cls, parts: Sequence["Objects"]) -> "Objects":
+        """Batches of one layout, end to end."""
+        values = {
+            name: torch.cat([part.values[name] for part in parts], 2) for name in parts[0].values
+        }
+        return cls(values, torch.cat([part.content for part in parts], 1))
+
+    def __len__(self) -> int:
+        return self.content.shape[1]
+
+    def __getitem__(self, rows: Tensor | slice) -> "Objects":
+        return Objects({k: v[:, :, rows] for k, v in self.values.items()}, self.content[:, rows])
+
+    def __setitem__(self, rows: Tensor | slice, other: "Objects") -> None:
+        for name, values in self.values.items():
+            values[:, :, rows] = other.values[name]
+
+    def count(self, name: str) -> Tensor:
+        """The number of objects of one collection in each event."""
+        return self.content[list(self.values).index(name)]
+
+    def present(self, name: str) -> Tensor:
+        """Which slots are filled: (slots, events)."""
+        ranks = torch.arange(self.values[name].shape[1], device=self.content.device)
+        return ranks[:, None] < self.count(name)
+
+    def to_events(self, layout: Layout, attrs: Mapping[str, object] | None = None) -> Events:
+        """Events of weight 1."""
+        fields: dict[str, ak.Array] = {}
+        for name, values in self.values.items():
+            if name == "met":
+                fields[name] = record.missing_momentum(*values[[PT, PHI], 0].cpu().numpy())
+                continue
+            filled = self.present(name).T.flatten().nonzero()[:, 0]
+            columns = {}
+            for row, field in enumerate(layout.fields(name)):
+                dtype = {"charge": torch.int32, "btag": torch.bool}.get(field, torch.float64)
+                columns[field] = values[row].T.flatten()[filled].to(dtype).cpu().numpy()
+            fields[name] = record.collection(columns, self.count(name).cpu().numpy())
+        return record.make_events(fields, attrs)
+
+    def dequantise(self, generator: torch.Generator) -> None:
+        """Spread values that were stored with few mantissa bits over their rounding intervals."""
+        for name, values in self.values.items():
+            for row in (PT, ETA, PHI) if name in FIXED_MASS else (PT, ETA, PHI, MASS):
+                x = values[row]
+                mantissa = torch.frexp(x[:, :: len(self) // 5000 + 1]).mantissa
+                stored = mantissa[mantissa != 0].unique()
+                fits = (
+                    b for b in range(4, COARSE_MANTISSA + 2) if not (stored * 2**b).frac().any()
+                )
+                bits = next(fits, None)
+                # A handful of distinct values are point masses, not rounded measurements.
+                if bits is not None and len(stored) > 8:
+                    exponent = torch.frexp(x).exponent
+                    noise = torch.rand(x.shape, generator=generator, dtype=x.dtype) - 0.5
+                    x += torch.ldexp(noise, exponent - bits) * (x != 0)
+
+
+def content_of(events: Events, layout: Layout) -> Tensor:
+    """How many objects of each of the layout's collections the events have."""
+    for name in layout.slots:
+        if name not in events.fields:
+            raise ValueError(f"the model needs '{name}', and the events have only {events.fields}")
+        if missing := [field for field in layout.fields(name) if field not in events[name].fields]:
+            raise ValueError(f"the model needs '{name}.{missing[0]}', which the events lack")
+    ones = np.ones(len(events), np.int64)
+    return torch.from_numpy(
+        np.stack([ones if k == "met" else record.count(events, k) for k in layout.slots])
+    )

@@ -1,0 +1,57 @@
+"""The objects that a walk has placed so far, and what later steps are told about them."""
+
+import torch
+from torch import Tensor
+
+from lhcml.phasespace.objects import PT, cartesian
+
+LEADING = 4  # how many of the earliest objects give anchors and context
+
+
+def log_scale(momentum: Tensor) -> Tensor:
+    """A logarithm of GeV that stays finite at 0."""
+    return (momentum + 1).log()
+
+
+class Scene:
+    """Placed objects, in order, and their summed four-momentum."""
+
+    def __init__(self, like: Tensor) -> None:
+        self.names: list[str] = []
+        self.values: list[Tensor] = []  # each (5, events)
+        self.present: list[Tensor] = []
+        self.total = like.new_zeros((4, len(like)), dtype=torch.float64)
+        self.ht = self.total[0]
+        self.softest = self.total[0]
+
+    def add(self, name: str, values: Tensor, present: Tensor, anywhere: bool) -> None:
+        """Record an object; `anywhere` is False if no event has it."""
+        self.names.append(name)
+        self.values.append(values)
+        self.present.append(present)
+        if anywhere:
+            self.total = self.total + cartesian(values)
+            self.ht = self.ht + values[PT]
+            self.softest = torch.where(present, values[PT], self.softest)
+
+    def leading(self) -> list[tuple[Tensor, Tensor]]:
+        """The earliest objects' values, and where they are present."""
+        return list(zip(self.values[:LEADING], self.present, strict=False))
+
+    def direction(self) -> Tensor:
+        """The azimuth of the summed momentum."""
+        return torch.atan2(self.total[2], self.total[1])
+
+    def scales(self) -> list[Tensor]:
+        """How hard the event is so far: its summed pT, as a vector and a scalar, and the last."""
+        if not self.names:
+            return []
+        return [
+            log_scale(x) for x in (torch.hypot(self.total[1], self.total[2]), self.ht, self.softest)
+        ]
+
+    def light_cone(self) -> list[Tensor]:
+        """log(E ± pz): how much of each beam's momentum has been used."""
+        if not self.names:
+            return []
+        return [log_scale(self.total[0] + sign * self.total[3]) for sign in (1, -1)]

@@ -1,0 +1,1 @@
+"""The one training loop, for any module that returns one loss an event."""

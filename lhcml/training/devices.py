@@ -1,0 +1,57 @@
+"""Choosing a device, and replaying a training step on CUDA."""
+
+from collections.abc import Callable
+
+import torch
+
+WARM_UP_STEPS = 3  # cuBLAS and autograd must have run before a graph is captured
+
+
+def choose(name: str | torch.device | None = None) -> torch.device:
+    """The named device or, by default, CUDA, then Apple's GPU, then the CPU."""
+    available = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    kind = str(name).partition(":")[0] if name else next(k for k in available if available[k])
+    if not available.get(kind):
+        raise ValueError(
+            f"there is no device {name!r} here; use {' or '.join(k for k in available if available[k])}"
+        )
+    return torch.device(name or kind)
+
+
+def describe(device: torch.device) -> str:
+    """The device, in words."""
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else "mps (Apple GPU)"
+
+
+def for_kinematics(device: torch.device) -> torch.device:
+    """Where float64 work goes: Apple's GPUs have no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def replayed(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """`step`, which works in place on fixed tensors, as one CUDA graph launch where possible."""
+    if device.type != "cuda":
+        return step
+    graph, stream, calls = torch.cuda.CUDAGraph(), torch.cuda.Stream(device), 0
+
+    def run() -> None:
+        nonlocal calls
+        calls += 1
+        if calls <= WARM_UP_STEPS:
+            stream.wait_stream(torch.cuda.current_stream(device))
+            with torch.cuda.stream(stream):
+                step()
+            torch.cuda.current_stream(device).wait_stream(stream)
+            return
+        if calls == WARM_UP_STEPS + 1:
+            with torch.cuda.graph(graph, stream=stream):
+                step()
+        graph.replay()
+
+    return run
