@@ -1,4 +1,4 @@
-"""Puts data/ and notebooks/ inside the package in a wheel; an editable install reads them in place."""
+"""Puts data/ and notebooks/ into a wheel; an editable install reads them in place."""
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 

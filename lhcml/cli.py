@@ -65,10 +65,17 @@ def simulate(
     if len(events) > 1 and len(events) != len(jets or ()):
         raise ValueError("give --events once, or once for each --jets")
     sizes = dict(zip(jets, events * len(jets), strict=False)) if jets else events[0]
-    settings = {"energy": energy, "radius": radius, "jet_pt": jet_pt, "jet_eta": jet_eta}
-    lhcml.write(
-        lhcml.simulate(process, events=sizes, seed=seed, workers=workers, **settings), output
-    )  # type: ignore[arg-type]
+    simulated = lhcml.simulate(
+        process,
+        events=sizes,
+        seed=seed,
+        energy=energy,
+        radius=radius,
+        jet_pt=jet_pt,
+        jet_eta=jet_eta,
+        workers=workers,
+    )
+    lhcml.write(simulated, output)
 
 
 @app.command()
@@ -93,7 +100,7 @@ def train(
     seed: int = 0,
     device: Device = None,
 ) -> None:
-    """Train JetGPT. Without a budget it stops when the held-out loss does; Ctrl-C saves the best so far."""
+    """Train JetGPT until the budget or the held-out loss ends it. Ctrl-C saves the best so far."""
     import numpy as np
 
     from lhcml.events.record import count

@@ -35,7 +35,7 @@ def _band(axes: Axes, edges: np.ndarray, value: np.ndarray, error: np.ndarray, c
 
 
 def histogram_figure(
-    histograms: Mapping[str, "hist.Hist"],
+    histograms: Mapping[str, "hist.Hist[Any]"],
     name: str,
     observable: "Observable",
     jets: int | None,

@@ -51,7 +51,7 @@ def _curve() -> Callback:
 
     from lhcml.display.plots import loss_figure
 
-    handle = display({"text/plain": "Starting…"}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+    handle = display({"text/plain": "Starting…"}, raw=True, display_id=True)
     drawn = 0.0
 
     def show(progress: Progress) -> None:
@@ -60,7 +60,7 @@ def _curve() -> Callback:
             progress.outcome or time.monotonic() > drawn + REDRAW_SECONDS
         ):
             share = "" if progress.spent is None or progress.outcome else f"{progress.spent:.0%}, "
-            handle.update(Image(loss_figure(progress.history, share + _status(progress)).png()))  # type: ignore[no-untyped-call]
+            handle.update(Image(loss_figure(progress.history, share + _status(progress)).png()))
             drawn = time.monotonic()
 
     return show

@@ -2,33 +2,31 @@
 
 import difflib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hist
 import numpy as np
-import pandas as pd
 
-from lhcml.evaluation import distances, histograms
-from lhcml.evaluation.classifier_test import FEWEST_EVENTS, ClassifierTest
+from lhcml.evaluation import histograms
 from lhcml.evaluation.histograms import Values
-from lhcml.evaluation.observables import Function, Observable, Sample, custom, matrix, standard
+from lhcml.evaluation.observables import Function, Observable, custom
+from lhcml.evaluation.scores import Scores
 from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.formats import root
 from lhcml.formats.atomic import PathLike, replacing
 from lhcml.formats.request import write_notes
-from lhcml.phasespace.cuts import Cuts, CutsArgument
-from lhcml.phasespace.objects import Layout, Objects
+from lhcml.phasespace.cuts import CutsArgument
 
 if TYPE_CHECKING:
     from ipywidgets import Widget
 
     from lhcml.display.style import StyledFigure
 
-MOST_EVENTS = 50_000  # of each sample enter the classifier and the distances
+AXIS_EVENTS = 100_000  # are enough to choose a histogram's range
 BINS = 40
 
 
@@ -68,32 +66,18 @@ def compare(
         ]
         if missing := [kind for kind in filled if kind not in events.fields]:
             raise ValueError(
-                f"{name} has no {missing[0]}, and {reference_name} has: remove them there, or add them here"
+                f"{name} has no {missing[0]}, and {reference_name} has: remove them there, or "
+                "add them here"
             )
     return Comparison({reference_name: reference, **named}, dict(observables or {}), cuts)
 
 
-class Comparison:
-    """What `compare` returns. Everything is computed on first use."""
+class Comparison(Scores):
+    """What `compare` returns: the scores, with histograms, plots and a widget."""
 
-    def __init__(
-        self,
-        events: Mapping[str, Events],
-        functions: dict[str, Function],
-        cuts: CutsArgument | None,
-    ) -> None:
-        self.samples = {name: Sample(each) for name, each in events.items()}
-        self.reference, *self.others = self.samples
-        self.training = next((name for name in self.others if name.lower() == "train"), None)
-        self.observables = standard(self.samples[self.reference])
-        if not all("met" in each.fields for each in events.values()):
-            self.observables = {k: v for k, v in self.observables.items() if not k.endswith("_met")}
-        self.observables |= {
-            str(name): custom(name, function) for name, function in functions.items()
-        }
-        self._functions, self._given_cuts = functions, cuts
-        self._selections: dict[int, Comparison] = {}
-        self._classifiers: dict[str, ClassifierTest] = {}
+    @cached_property
+    def _selections(self) -> dict[int, "Comparison"]:
+        return {}
 
     @cached_property
     def multiplicities(self) -> list[int]:
@@ -137,7 +121,7 @@ class Comparison:
         observable: str | Function,
         bins: int = BINS,
         limits: tuple[float, float] | None = None,
-    ) -> dict[str, hist.Hist]:
+    ) -> dict[str, hist.Hist[Any]]:
         """Each sample's weighted histogram; a generator's variances include its training set's."""
         name, definition = self.observable(observable)
         if not 1 <= bins <= 10_000 or (limits and not limits[0] < limits[1]):
@@ -145,7 +129,7 @@ class Comparison:
                 f"bins must lie between 1 and 10,000 and limits must rise; got {bins} and {limits}"
             )
         columns = {key: definition.compute(sample) for key, sample in self.samples.items()}
-        thinned = slice(None, None, len(columns[self.reference]) // (2 * MOST_EVENTS) + 1)
+        thinned = slice(None, None, len(columns[self.reference]) // AXIS_EVENTS + 1)
         reference = Values.of(
             columns[self.reference][thinned], self.samples[self.reference].weight[thinned]
         )
@@ -164,7 +148,7 @@ class Comparison:
         return {name: histograms.variances(sample) for name, sample in self.samples.items()}
 
     @cached_property
-    def histograms(self) -> dict[str, dict[str, hist.Hist]]:
+    def histograms(self) -> dict[str, dict[str, hist.Hist[Any]]]:
         """All histograms, by observable and then by sample."""
         return {name: self.histogram(name) for name in self.observables}
 
@@ -181,182 +165,6 @@ class Comparison:
         }
         with replacing(path) as scratch:
             root.write_histograms(flat, scratch, write_notes([{"provenance": sources}]))
-
-    def _each(
-        self,
-        samples: Mapping[str, Sample],
-        measure: Callable[[Values, Values], Sequence[float]],
-        columns: Sequence[str],
-    ) -> pd.DataFrame:
-        """A row an observable; columns are (measure, sample)."""
-        rows = {}
-        for name, observable in self.observables.items():
-            values = {
-                key: Values.of(observable.compute(sample), sample.weight)
-                for key, sample in samples.items()
-            }
-            rows[name] = np.transpose(
-                [measure(values[key], values[self.reference]) for key in self.others]
-            ).ravel()
-        return pd.DataFrame(
-            list(rows.values()), list(rows), pd.MultiIndex.from_product([columns, self.others])
-        )
-
-    @cached_property
-    def _shapes(self) -> pd.DataFrame:
-        def measure(a: Values, b: Values) -> Sequence[float]:
-            return (
-                histograms.chi2_per_bin(a, b),
-                *histograms.tail(a, b, True),
-                *histograms.tail(a, b, False),
-            )
-
-        return self._each(
-            self.samples, measure, ["χ²/bin", "upper ratio", "upper σ", "lower ratio", "lower σ"]
-        )
-
-    @property
-    def chi2(self) -> pd.DataFrame:
-        """χ²/bin of each observable, in up to 40 bins of equal reference weight."""
-        return pd.DataFrame(self._shapes["χ²/bin"])
-
-    @property
-    def tails(self) -> pd.DataFrame:
-        """Beyond the reference's 99.9% and 0.1% quantiles: the ratio of shares, and its pull."""
-        return self._shapes.drop(columns="χ²/bin", level=0)
-
-    @cached_property
-    def wasserstein(self) -> pd.DataFrame:
-        """The 1-D Wasserstein distance of each observable, in its own unit, with its error."""
-        return self._each(self._subsets, histograms.wasserstein, ["distance", "error"])
-
-    @cached_property
-    def _subsets(self) -> dict[str, Sample]:
-        return {name: sample.subset(MOST_EVENTS) for name, sample in self.samples.items()}
-
-    @cached_property
-    def _features(self) -> dict[str, np.ndarray]:
-        return {name: matrix(sample, self.observables) for name, sample in self._subsets.items()}
-
-    def classifier(self, name: str) -> ClassifierTest:
-        """The classifier test of one sample: `.auc`, each event's `.ratio`, and `.giveaways`."""
-        if name not in self.others:
-            raise ValueError(
-                f"there is no sample {name!r}; the samples are {', '.join(self.others)}"
-            )
-        if name not in self._classifiers:
-            sides = (name, self.reference)
-            size = min(len(self._subsets[side]) for side in sides)
-            if size < FEWEST_EVENTS:
-                raise ValueError(
-                    f"the classifier test needs {FEWEST_EVENTS} events on each side, and has {size}"
-                )
-            features = [self._features[side][:size] for side in sides]
-            weights = [self._subsets[side].weight[:size] for side in sides]
-            self._classifiers[name] = ClassifierTest.run(features, weights, list(self.observables))
-        return self._classifiers[name]
-
-    @cached_property
-    def _layout(self) -> Layout:
-        """The collections that all samples have, as far as any fills them."""
-        layouts = [Layout.of(sample.events) for sample in self.samples.values()]
-        shared = [
-            name for name in layouts[0].slots if all(name in layout.slots for layout in layouts)
-        ]
-        return Layout({name: max(layout.slots[name] for layout in layouts) for name in shared}, [])
-
-    @cached_property
-    def cuts(self) -> Cuts:
-        """The cuts at the sharp edges of the true events: the reference and any training set."""
-        parts = [
-            Objects.of(self.samples[name].events, self._layout)
-            for name in (self.reference, self.training)
-            if name
-        ]
-        return Cuts.infer(
-            Objects.joined(parts), self._layout, {"energy": None, **(self._given_cuts or {})}
-        )
-
-    def _outside(self, name: str) -> float:
-        sample = self.samples[name]
-        inside = self.cuts.passes(Objects.of(sample.events, self._layout), self._layout).numpy()
-        return float(np.average(~inside, weights=np.abs(sample.weight)))
-
-    def _scaled(self, x: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        like = self._features[self.reference][
-            :, [list(self.observables).index(name) for name in names]
-        ]
-        return distances.standardised(
-            x, like, np.array([self.observables[name].unit == "GeV" for name in names])
-        )
-
-    @cached_property
-    def _memorised(self) -> dict[str, tuple[float, float]]:
-        if self.training is None:
-            return {}
-        # Only what stays the same when an event is rotated or mirrored.
-        names = [
-            name
-            for name in self.observables
-            if name.startswith(("pt_", "eta_", "dr_")) and name not in self._functions
-        ]
-        etas = np.array([name.startswith("eta") for name in names])
-
-        def place(sample: Sample) -> np.ndarray:
-            x = self._scaled(matrix(sample, self.observables, names), names)
-            signed = matrix(
-                sample, self.observables, [name for name in names if name.startswith("eta")]
-            )
-            x[:, etas] = np.nan_to_num(np.abs(signed))
-            return x.astype(np.float32)
-
-        reference, training = self._subsets[self.reference], place(self.samples[self.training])
-        true = (place(reference), reference.weight)
-        return {
-            name: distances.memorised(
-                (place(self._subsets[name]), self._subsets[name].weight), true, training
-            )
-            for name in self.others
-            if name != self.training
-        }
-
-    @cached_property
-    def summary(self) -> pd.DataFrame:
-        """The measures of each sample as a whole; an "error" row belongs to the one above."""
-        names = list(self.observables)
-        scaled = {
-            name: (self._scaled(x, names), self._subsets[name].weight)
-            for name, x in self._features.items()
-        }
-        columns = {}
-        for name in self.others:
-            enough = (
-                min(len(self.samples[name]), len(self.samples[self.reference])) >= FEWEST_EVENTS
-            )
-            with_errors = {
-                "AUC": self.classifier(name).auc if enough else (np.nan, np.nan),
-                "FPD": distances.fpd(scaled[name], scaled[self.reference]),
-                "KPD": distances.kpd(scaled[name], scaled[self.reference]),
-            }
-            if self.training:
-                with_errors["memorised"] = self._memorised.get(name, (np.nan, np.nan))
-            column = {"events": float(len(self.samples[name]))}
-            for measure, (value, error) in with_errors.items():
-                column |= {measure: value, f"{measure} error": error}
-            columns[name] = column | {
-                "outside cuts": self._outside(name),
-                "worst tail σ": self.tails[[("upper σ", name), ("lower σ", name)]]
-                .abs()
-                .max()
-                .max(),
-                "mean χ²/bin": self.chi2[name].mean(),
-            }
-        return pd.DataFrame(columns)
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """The summary, then each observable's χ²/bin; one column a sample."""
-        return pd.concat([self.summary, self.chi2.rename(index="χ²/bin {}".format)])
 
     def plot(
         self,
@@ -398,7 +206,7 @@ class Comparison:
         return Explorer(self)
 
     def __repr__(self) -> str:
-        return f"Comparison({', '.join(self.others)} against {self.reference}, {len(self.observables)} observables)"
+        return f"Comparison({', '.join(self.others)} against {self.reference})"
 
     def _repr_html_(self) -> Any:
         return self.summary.to_html(float_format="{:.4g}".format, na_rep="")

@@ -1,6 +1,6 @@
 """Weighted histograms, and the tests that look at one observable at a time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import hist
 import numpy as np
@@ -132,7 +132,7 @@ def variances(sample: Sample) -> np.ndarray:
 
 def fill(
     axis: hist.axis.Regular, x: np.ndarray, weight: np.ndarray, variance: np.ndarray
-) -> hist.Hist:
+) -> hist.Hist[Any]:
     """A histogram with flow bins; events without the observable are not in it."""
     has = ~np.isnan(x)
     histogram = hist.Hist(axis, storage=hist.storage.Weight())

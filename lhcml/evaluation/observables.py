@@ -14,6 +14,8 @@ from lhcml.events import record
 from lhcml.events.record import KINEMATICS, LEPTON_MASS, LETTER, Events
 
 MOST_RANKS = 8  # of one collection get observables of their own
+# Parton-level events balance exactly, and must agree whatever their rounding errors.
+DECIMALS = 4
 Function: TypeAlias = Callable[[Events], Any]
 _SYMBOL = {"l": r"\mu", "e": "e", "a": r"\gamma", "j": "j"}
 _QUANTITY = {
@@ -46,9 +48,10 @@ class Sample:
         """One coordinate of one object."""
         if (name, field) not in self._columns:
             slots = min(int(record.count(self.events, name).max()), MOST_RANKS)
-            self._columns[name, field] = (
+            values = (
                 record.padded(self.events[name][field], slots, np.nan) if slots else np.zeros(0)
             )
+            self._columns[name, field] = wrapped(values) if field == "phi" else values
         column = self._columns[name, field]
         return np.asarray(column[rank]) if rank < len(column) else np.full(len(self), np.nan)
 
@@ -59,7 +62,7 @@ class Sample:
                 vector.array({f: self.column(name, f, rank) for f in KINEMATICS})
                 for rank in range(2)
             )
-            self._pairs[name] = first.to_xyzt() + second.to_xyzt()
+            self._pairs[name] = first.to_xyzt().add(second.to_xyzt())
         return self._pairs[name]
 
     @cached_property
@@ -68,7 +71,7 @@ class Sample:
         sums = np.zeros((4, len(self)))
         for name in record.collections_of(self.events):
             flat = ak.flatten(self.events[name])
-            p = vector.array(
+            p: Any = vector.array(
                 {field: np.asarray(flat[field], np.float64) for field in KINEMATICS}
             ).to_xyzt()
             event = np.repeat(np.arange(len(self)), record.count(self.events, name))
@@ -86,8 +89,8 @@ class Observable:
 
 
 def wrapped(angle: np.ndarray) -> np.ndarray:
-    """The same angle in [-π, π]."""
-    return np.asarray(angle - 2 * np.pi * np.rint(angle / (2 * np.pi)))
+    """The same angle between -π and π; exactly back to back is always +π."""
+    return np.asarray(angle - 2 * np.pi * np.rint((angle - 10.0**-DECIMALS) / (2 * np.pi)))
 
 
 def _difference(field: str, a: tuple[str, int], b: tuple[str, int], sample: Sample) -> np.ndarray:
@@ -104,7 +107,9 @@ def standard(reference: Sample) -> dict[str, Observable]:
         name: str, symbol: str, unit: str, compute: Callable[..., Any], *arguments: Any
     ) -> None:
         found[name] = Observable(
-            lambda sample: np.asarray(compute(*arguments, sample), np.float64), symbol, unit
+            lambda sample: np.asarray(compute(*arguments, sample), np.float64).round(DECIMALS),
+            symbol,
+            unit,
         )
 
     for name in LEPTON_MASS:
@@ -162,8 +167,7 @@ def standard(reference: Sample) -> dict[str, Observable]:
     if "met" in events.fields and ak.any(events["met"]["pt"] > 0):
         add("pt_met", r"p_T^\mathrm{miss}", "GeV", lambda s: s.events["met"]["pt"])
         add("phi_met", r"\phi^\mathrm{miss}", "", lambda s: s.events["met"]["phi"])
-    # Rounded to 1 keV, so that events which balance exactly agree whatever their rounding errors.
-    add("pt_all", r"p_{T,\mathrm{all}}", "GeV", lambda s: s.total.pt.round(6))
+    add("pt_all", r"p_{T,\mathrm{all}}", "GeV", lambda s: s.total.pt)
     add("m_all", r"m_\mathrm{all}", "GeV", lambda s: s.total.mass)
     return found
 

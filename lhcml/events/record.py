@@ -126,7 +126,7 @@ def require_usable(events: Any, what: str = "events") -> None:
             f"the fields are {', '.join(events.fields)}"
         )
     columns: dict[str, Any] = {"weight": weights(events)}
-    needed = dict.fromkeys(collections_of(events), KINEMATICS)
+    needed: dict[str, tuple[str, ...]] = dict.fromkeys(collections_of(events), KINEMATICS)
     if "met" in events.fields:
         needed["met"] = ("pt", "phi")
     for name, fields in needed.items():

@@ -26,7 +26,8 @@ def split(events: Events, test: float = 0.3, seed: int = 0) -> tuple[Events, Eve
     size = round(test * len(events)) if 0 < test < 1 else 0
     if not 0 < size < len(events):
         raise ValueError(
-            f"test must be a share between 0 and 1 that leaves both parts some of the {len(events)} events, not {test!r}"
+            "test must be a share between 0 and 1 that leaves both parts some of the "
+            f"{len(events)} events, not {test!r}"
         )
     order = np.random.default_rng(seed).permutation(len(events))
 
@@ -63,7 +64,8 @@ def normalise(
     elif like is None and cross_section is not None and luminosity is not None:
         if not (0 < cross_section < math.inf and 0 < luminosity < math.inf):
             raise ValueError(
-                f"cross_section and luminosity must be positive, not {cross_section} and {luminosity}"
+                f"cross_section and luminosity must be positive, not {cross_section} and "
+                f"{luminosity}"
             )
         if len(events) > events.attrs.get("events_read", len(events)):
             raise ValueError(

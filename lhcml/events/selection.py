@@ -48,7 +48,8 @@ def select_zjets(
     flavours = [name for name in LEPTON_MASS if name in asked and name in events.fields]
     if not flavours or not set(asked) <= set(LEPTON_MASS):
         raise ValueError(
-            f"select_zjets needs muons or electrons: asked for {asked}, and the events have {events.fields}"
+            f"select_zjets needs muons or electrons: asked for {asked}, and the events have "
+            f"{events.fields}"
         )
     if not mass[0] < mass[1]:
         raise ValueError(f"the mass window must be (low, high), not {mass}")
@@ -152,7 +153,8 @@ def to_z_frame(events: Events) -> Events:
     counts = sum((record.count(events, name) for name in flavours), np.zeros(len(events), np.int64))
     if (counts != 2).any():
         raise ValueError(
-            f"{int((counts != 2).sum())} events do not have exactly two leptons: apply select_zjets first"
+            f"{int((counts != 2).sum())} events do not have exactly two leptons: apply "
+            "select_zjets first"
         )
     pair = ak.concatenate(
         [ak.with_name(events[name][list(record.KINEMATICS)], "Momentum4D") for name in flavours],

@@ -52,13 +52,16 @@ def _rows(path: Path) -> Iterator[Row]:
         started = True
         if len(fields) % GROUP or len(fields) > GROUP * (MOST_OBJECTS + 1):
             raise ValueError(
-                f"line {number}: found {len(fields)} fields, and expected 5, then 5 for each of at most "
-                f"{MOST_OBJECTS:,} objects; is the line cut off, or are decimals written with commas?"
+                f"line {number}: found {len(fields)} fields, and expected 5, then 5 for each of "
+                "at most "
+                f"{MOST_OBJECTS:,} objects; is the line cut off, or are decimals written with "
+                "commas?"
             )
         yield number, fields
     if not started:
         raise ValueError(
-            "it holds no line of the form 'event ID; process ID; weight; MET; METphi; j,E,pT,eta,phi; ...'"
+            "it holds no line of the form 'event ID; process ID; weight; MET; METphi; "
+            "j,E,pT,eta,phi; ...'"
         )
 
 
@@ -133,7 +136,8 @@ def write(chunks: Iterable[Events], path: Path) -> None:
             for name in pc.unique(process).to_pylist():
                 if not PLAIN_NAME.fullmatch(str(name)):
                     raise ValueError(
-                        f"the process name {name!r} would not stay text in a CSV file: use letters, digits and . _ + -"
+                        f"the process name {name!r} would not stay text in a CSV file: use "
+                        "letters, digits and . _ + -"
                     )
             met = events["met"]
             head = _joined(

@@ -59,13 +59,15 @@ def _blocks(lines: Iterator[tuple[int, str]]) -> Iterator[_Block]:
                 ) from None
             if not 0 <= size <= MOST_OBJECTS or not np.isfinite(value):
                 raise ValueError(
-                    f"line {number}: an event needs a finite weight and at most {MOST_OBJECTS:,} particles"
+                    f"line {number}: an event needs a finite weight and at most {MOST_OBJECTS:,} "
+                    "particles"
                 )
             yield _Block(value, list(itertools.islice(lines, size)))
         elif "</leshouchesevents" in line.lower():
             if any(EVENT_TAG.match(rest) for _, rest in lines):
                 raise ValueError(
-                    f"line {number}: more events follow </LesHouchesEvents>; read the joined files as a list"
+                    f"line {number}: more events follow </LesHouchesEvents>; read the joined "
+                    "files as a list"
                 )
             return
     raise ValueError(f"it is truncated: it ends at line {number} without </LesHouchesEvents>")

@@ -49,6 +49,7 @@ def read(path: PathLike) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
         raise ValueError(f"{path} is a safetensors file, but no lhcml model") from error
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has model format {version}, and this lhcml reads up to {FORMAT_VERSION}: upgrade lhcml"
+            f"{path} has model format {version}, and this lhcml reads up to {FORMAT_VERSION}: "
+            "upgrade lhcml"
         )
     return kind, configuration, tensors

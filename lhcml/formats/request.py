@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lhcml import __version__
@@ -22,6 +22,7 @@ class Request:
     tree: str | None = None
     branches: Mapping[str, str | Sequence[str]] | None = None
     unit: str | None = None
+    dataset_sums: set[float] = field(default_factory=set, compare=False)  # met in earlier files
 
     def spans(self, total: int) -> Iterator[tuple[int, int]]:
         """Each chunk's first event and the one past its last; one empty chunk for no events."""
@@ -52,7 +53,8 @@ def read_notes(text: str | bytes) -> dict[str, Any]:
     notes: dict[str, Any] = json.loads(text)
     if notes["format"] > FORMAT_VERSION:
         raise ValueError(
-            f"it has event format {notes['format']}, and this lhcml reads up to {FORMAT_VERSION}: upgrade lhcml"
+            f"it has event format {notes['format']}, and this lhcml reads up to "
+            f"{FORMAT_VERSION}: upgrade lhcml"
         )
     return notes
 

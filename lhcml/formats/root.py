@@ -43,7 +43,7 @@ def read(path: Path, request: Request) -> Iterator[Events]:
             else None
         )
         layout = root_layouts.plan(tree, request, notes and notes["branches"])
-        whole_sum = root_layouts.sum_before_skim(file, tree)
+        whole_sum = root_layouts.sum_before_skim(file, tree, request)
         for start, stop in request.spans(total):
             events = layout.events(root_layouts.columns(tree, layout.names(), start, stop))
             if notes:
@@ -81,7 +81,8 @@ def _tree_name(file: Any, wanted: str | None) -> str:
 def write(chunks: Iterator[Events], path: Path, rntuple: bool = False) -> None:
     """A tree with NanoAOD's names and one counter a collection, and our notes beside it."""
     first = next(chunks)
-    branches, attrs = _branch_names(first), []
+    branches = _branch_names(first)
+    attrs: list[dict[str, Any]] = []
     with uproot.recreate(path, compression=COMPRESSION) as file:
         for events in itertools.chain([first], chunks):
             columns = _columns(events, branches, rntuple)
@@ -100,7 +101,7 @@ def write(chunks: Iterator[Events], path: Path, rntuple: bool = False) -> None:
 
 def _branch_names(events: Events) -> dict[str, str]:
     """The branch for each field: "jets.pt" goes to "Jet_pt"."""
-    names = {}
+    names: dict[str, str] = {}
     for name in events.fields:
         if name in PREFIX:
             names |= {f"{name}.{field}": f"{PREFIX[name]}_{field}" for field in events[name].fields}
@@ -111,7 +112,8 @@ def _branch_names(events: Events) -> dict[str, str]:
             or "option" in str(events[name].type)
         ):
             raise ValueError(
-                f"the field '{name}', of type {events[name].type.content}, does not fit in a flat tree: write .parquet"
+                f"the field '{name}', of type {events[name].type.content}, does not fit in a "
+                "flat tree: write .parquet"
             )
         else:
             names[name] = "genWeight" if name == "weight" else name

@@ -63,8 +63,11 @@ def columns(tree: Any, names: Sequence[str], start: int, stop: int) -> dict[str,
     return {name: arrays[name] for name in names}
 
 
-def sum_before_skim(file: Any, tree: Any) -> float | None:
-    """The generator's sum of weights, where the file stores it."""
+def sum_before_skim(file: Any, tree: Any, request: Request) -> float | None:
+    """The generator's sum of weights, where the file stores it.
+
+    ATLAS repeats a whole dataset's sum in each of its files, so there it counts once.
+    """
     if "Runs" in file:
         runs = file["Runs"]
         found = [name for name in ("genEventSumw", "genEventSumw_") if name in runs.keys()]  # noqa: SIM118
@@ -82,7 +85,10 @@ def sum_before_skim(file: Any, tree: Any) -> float | None:
         for name in {"SumWeights", "sum_of_weights"} & set(tree.keys()):
             first = columns(tree, [name, "mcWeight"], 0, _PROBE)
             if ak.any(first["mcWeight"] != 0) and first[name][0] > 0:
-                return float(first[name][0])
+                total = float(first[name][0])
+                repeated = total in request.dataset_sums
+                request.dataset_sums.add(total)
+                return 0.0 if repeated else total
     return None
 
 
@@ -111,7 +117,8 @@ def plan(tree: Any, request: Request, own: Mapping[str, str] | None) -> Plan:
     result = Plan(found | {key: group for key, group in given.items() if group})
     if not result.collections():
         raise ValueError(
-            f"no muons, electrons, photons or jets were recognised among its branches: {', '.join(names[:80])}. "
+            "no muons, electrons, photons or jets were recognised among its branches: "
+            f"{', '.join(names[:80])}. "
             'Name them, as in read(path, branches={"muons.px": ["px1", "px2"], "muons.py": [...], '
             '"muons.pz": [...], "muons.charge": [...], "jets.pt": "my_pt", ..., "weight": "w"})'
         )
@@ -133,7 +140,7 @@ def _find(pattern: str, names: Sequence[str]) -> list[str]:
 
 
 def _recognise(names: list[str]) -> dict[str, list[str]]:
-    sources = {}
+    sources: dict[str, list[str]] = {}
     for collection, prefix in _OBJECTS.items():
         matcher = re.compile(f"({prefix})[_.]?", re.IGNORECASE)
         own = list(filter(matcher.match, names))
@@ -161,11 +168,9 @@ def _add_tags(plan: Plan, tree: Any, names: list[str]) -> None:
     if tagger := next((name for name in B_TAGGERS if name in names), None):
         plan.sources["jets.btag"], plan.tag_threshold = [tagger], B_TAGGERS[tagger]
     elif flag := _find("jets?[_.]?btag", names):
+        first = np.asarray(ak.flatten(columns(tree, flag, 0, 1)[flag[0]], axis=None))
         # A flag or Delphes's bit mask is a tag; an unknown discriminant has no working point.
-        if (
-            np.asarray(ak.flatten(columns(tree, flag, 0, 1)[flag[0]], axis=None)).dtype.kind
-            in "biu"
-        ):
+        if first.dtype.kind in "biu":
             plan.sources["jets.btag"] = flag
 
 
@@ -179,7 +184,8 @@ def _add_weights(plan: Plan, tree: Any, names: list[str]) -> None:
         if others and "luminosityBlock" not in names:
             raise ValueError(
                 f"it is unclear whether {', '.join(others[:8])} weight the events: pass "
-                f"branches={{'weight': [{others[0]!r}]}} with the factors to multiply, or [] for none"
+                f"branches={{'weight': [{others[0]!r}]}} with the factors to multiply, or [] for "
+                "none"
             )
         return
     starts = range(0, tree.num_entries, _PROBE)

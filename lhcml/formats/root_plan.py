@@ -60,7 +60,8 @@ class Plan:
         if unknown := [key for key in self.sources if key not in (*allowed, "weight")]:
             raise ValueError(
                 f"branches= has the unknown key {unknown[0]!r}; keys are 'weight', or one of "
-                f"{', '.join(COLLECTIONS)}, leptons or met, a dot, and one of {', '.join(OBJECT_FIELDS)}"
+                f"{', '.join(COLLECTIONS)}, leptons or met, a dot, and one of "
+                f"{', '.join(OBJECT_FIELDS)}"
             )
         for name in (*self.collections(), "met"):
             have = {key.partition(".")[2] for key in self.sources if key.startswith(f"{name}.")}
@@ -71,7 +72,8 @@ class Plan:
             )
             if have and not any(needed <= have for needed in sets):
                 raise ValueError(
-                    f"{name} need {' or '.join(map(str, map(sorted, sets)))}; found only {sorted(have)}: pass branches="
+                    f"{name} need {' or '.join(map(str, map(sorted, sets)))}; found only "
+                    f"{sorted(have)}: pass branches="
                 )
             if name == "leptons" and "type" not in have:
                 raise ValueError(
@@ -94,7 +96,8 @@ class Plan:
             for part, values in (lists | extra).items():
                 if not np.array_equal(np.asarray(ak.num(values)), counts):
                     raise ValueError(
-                        f"the branch for {name}.{part} has another number of entries than the other {name} branches"
+                        f"the branch for {name}.{part} has another number of entries than the "
+                        f"other {name} branches"
                     )
             flat = {part: np.asarray(ak.flatten(values)) for part, values in lists.items()}
             columns = (self._objects(name, flat) if flat else {}) | {
@@ -143,7 +146,8 @@ class Plan:
             and np.median(columns["pt"][:1000]) > MOST_GEV
         ):
             raise ValueError(
-                f"the pT of its {name} is typically above {MOST_GEV}: pass unit='MeV', or unit='GeV' if that is so"
+                f"the pT of its {name} is typically above {MOST_GEV}: pass unit='MeV', or "
+                "unit='GeV' if that is so"
             )
         if "mass" in x or name in KNOWN_MASS:
             columns["mass"] = (

@@ -1,16 +1,15 @@
 """JetGPT: an autoregressive transformer as an event generator."""
 
-import itertools
 import math
 import os
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from lhcml import __version__
 from lhcml.events import record
@@ -18,15 +17,14 @@ from lhcml.events.joining import concatenate
 from lhcml.events.record import Events
 from lhcml.formats import model_file
 from lhcml.generators import preparation
+from lhcml.generators.density import Density
 from lhcml.generators.presets import PRESETS, Preset
-from lhcml.generators.sampling import Sampler
 from lhcml.networks.base import Autoregressive
 from lhcml.networks.particles import ParticleTransformer
 from lhcml.networks.sequence import ChannelTransformer
 from lhcml.phasespace import orders
 from lhcml.phasespace.contents import Contents
 from lhcml.phasespace.cuts import Cuts, CutsArgument
-from lhcml.phasespace.objects import Objects
 from lhcml.phasespace.space import PhaseSpace
 from lhcml.training import devices
 from lhcml.training.loop import Callback, History, train
@@ -34,16 +32,7 @@ from lhcml.training.schedule import Budget
 
 CHUNK_EVENTS = 2**17
 NARROWEST_WITH_NEGATIVE_WEIGHTS = 0.05
-BYTES_PER_SLOT = 80  # five float64 fields, held twice while chunks are joined
-
-
-@dataclass
-class _Fitted:
-    """What only a trained model has."""
-
-    space: PhaseSpace
-    contents: Contents
-    network: Autoregressive
+BYTES_PER_OBJECT = 80  # five float64 fields, held twice while chunks are joined
 
 
 class JetGPT:
@@ -82,11 +71,10 @@ class JetGPT:
         self.device = devices.choose(device)
         self.history = History()
         self._given_cuts, self._resonances = cuts, resonances
-        self._state: _Fitted | None = None
-        self._acceptance: dict[int, float] = {}
+        self._state: Density | None = None
 
     @property
-    def _fitted(self) -> _Fitted:
+    def _fitted(self) -> Density:
         if self._state is None:
             raise RuntimeError("the model is not trained: call fit(events) first")
         return self._state
@@ -110,8 +98,7 @@ class JetGPT:
     @property
     def multiplicities(self) -> dict[int, float]:
         """How often `sample` gives each number of jets."""
-        shares = np.bincount(self._jet_counts(), self._fitted.contents.probabilities().numpy())
-        return {jets: float(share) for jets, share in enumerate(shares) if share > 0}
+        return self._fitted.multiplicities()
 
     def __repr__(self) -> str:
         if self._state is None:
@@ -162,7 +149,7 @@ class JetGPT:
             if signed.min() < 0:
                 shape = replace(self.preset.shape, narrowest=NARROWEST_WITH_NEGATIVE_WEIGHTS)
                 self.preset = replace(self.preset, shape=shape)
-            state = _Fitted(space, contents, self._new_network(space, seed))
+            state = Density(space, contents, self._new_network(space, seed))
         else:
             if (new := old.contents.rows(contents.table()) < 0).any():
                 counts = dict(
@@ -175,11 +162,12 @@ class JetGPT:
         encoded, log_jacobian = preparation.encode(space, objects)
         if not log_jacobian.isfinite().all():
             raise ValueError(
-                f"{int((~log_jacobian.isfinite()).sum())} events cannot be described by this model: "
-                "they have an object without pT, or a charge, tag or mass that its first fit never saw"
+                f"{int((~log_jacobian.isfinite()).sum())} events cannot be described by this "
+                "model: "
+                "they have a charge, tag or mass that its first fit never saw"
             )
         del objects
-        self._state, self._acceptance = state, {}
+        self._state = state
         if progress is True:
             from lhcml.display.progress import training_display
 
@@ -225,7 +213,9 @@ class JetGPT:
                 of the training events' weights.
         """
         chunks = self.stream(n, seed=seed, jets=jets)
-        needed = int(n) * BYTES_PER_SLOT * sum(self._fitted.space.layout.slots.values())
+        shares = self._fitted.shares(jets)
+        objects = float(self._fitted.contents.table().sum(0).double() @ shares / shares.sum())
+        needed = int(n) * BYTES_PER_OBJECT * objects
         if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf(
             "SC_PHYS_PAGES"
         ):
@@ -242,50 +232,33 @@ class JetGPT:
         if not isinstance(n, Integral) or n < 0:
             raise ValueError(f"the number of events must be a whole number, 0 or more, not {n!r}")
         seed = int(np.random.default_rng().integers(2**31) if seed is None else seed)
-        sampler, contents = self._sampler(seed), self._fitted.contents
-        device = sampler.generator.device
-        shares, table = self._shares(jets).to(device), contents.table().to(device)
+        density = self._fitted
+        shares, generator = density.shares(jets), density.new_generator(seed)
+        trained_on = np.bincount(density.jet_counts(), density.contents.effective)
         attrs = {
             "provenance": {
-                "generator": f"lhcml {__version__} JetGPT",
+                "generator": f"lhcml {__version__}",
                 "model": repr(self),
+                "checksum": self._checksum(),
                 "seed": seed,
             },
-            "effective_training_events": np.bincount(
-                self._jet_counts(), contents.effective
-            ).tolist(),
+            "effective_training_events": trained_on.tolist(),
         }
-        chunk = max(CHUNK_EVENTS, 2 * sampler.batch())
-
-        def draw(size: int) -> Events:
-            rows = shares.multinomial(max(size, 1), True, generator=sampler.generator)
-            return sampler.draw(table[:, rows])[:size].to_events(sampler.space.layout, attrs)
-
-        return (draw(min(chunk, n - start)) for start in range(0, max(n, 1), chunk))
-
-    def _sampler(self, seed: int) -> Sampler:
-        generator = torch.Generator(devices.for_kinematics(self.device)).manual_seed(seed)
-        return Sampler(self._fitted.space, self._fitted.network, generator)
-
-    def _jet_counts(self) -> np.ndarray:
-        """The number of jets in each row of the table of contents."""
-        table = dict(
-            zip(self._fitted.space.layout.slots, self._fitted.contents.table().numpy(), strict=True)
-        )
-        return table.get("jets", np.zeros(len(self._fitted.contents.counts), np.int64))
-
-    def _shares(self, jets: int | Sequence[int] | None) -> Tensor:
-        shares = self._fitted.contents.probabilities()
-        if jets is None:
-            return shares
-        asked, known = np.atleast_1d(jets).tolist(), list(self.multiplicities)
-        if not asked or any(number not in known for number in asked):
-            raise ValueError(
-                f"the model was trained on events with {known} jets, so it cannot give jets={jets!r}"
+        chunk = max(CHUNK_EVENTS, 2 * density.batch())
+        return (
+            density.draw(min(chunk, n - start), shares, generator).to_events(
+                density.space.layout, attrs
             )
-        return shares * torch.from_numpy(np.isin(self._jet_counts(), asked))
+            for start in range(0, max(n, 1), chunk)
+        )
 
-    @torch.no_grad()
+    def _tensors(self) -> dict[str, np.ndarray]:
+        return {name: x.cpu().numpy() for name, x in self._fitted.network.state_dict().items()}
+
+    def _checksum(self) -> str:
+        """Tells this model's weights from any other's."""
+        return f"{zlib.crc32(b''.join(x.tobytes() for x in self._tensors().values())):08x}"
+
     def log_prob(self, events: Events) -> np.ndarray:
         """The log density of each event, -∞ outside the support.
 
@@ -293,33 +266,7 @@ class JetGPT:
         charges, tags and values that repeat exactly enter with their probabilities.
         """
         record.require_usable(events)
-        space, contents, network = self._fitted.space, self._fitted.contents, self._fitted.network
-        result = torch.full((len(events),), -math.inf, dtype=torch.float64)
-        size = self._sampler(0).batch() // 8
-        for start in range(0, len(events), preparation.CHUNK):
-            objects = Objects.of(events[start : start + preparation.CHUNK], space.layout)
-            rows = contents.rows(objects.content)
-            inside = ((rows >= 0) & space.inside(objects)).nonzero()[:, 0]
-            if not len(inside):
-                continue
-            encoded, log_jacobian = preparation.encode(space, objects[inside])
-            batches = zip(*(column.to(self.device).split(size) for column in encoded), strict=True)
-            loss = torch.cat(list(itertools.starmap(network, batches))).cpu()
-            result[start + inside] = self._log_shares(rows[inside]) + log_jacobian - loss
-        return result.nan_to_num(-math.inf, -math.inf, -math.inf).numpy()
-
-    def _log_shares(self, rows: Tensor) -> Tensor:
-        """Log P(content) less the log of its acceptance, which is measured on first use."""
-        contents = self._fitted.contents
-        shares = contents.probabilities()
-        for row in rows.unique().tolist():
-            if row not in self._acceptance:
-                sampler = self._sampler(0)
-                self._acceptance[row] = sampler.acceptance(
-                    contents.table()[:, row].to(sampler.generator.device)
-                )
-            shares[row] /= self._acceptance[row]
-        return shares[rows].log()
+        return self._fitted.log_prob(events)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which `lhcml.load` opens on any device."""
@@ -330,8 +277,7 @@ class JetGPT:
             "contents": asdict(self._fitted.contents),
             "history": asdict(self.history),
         }
-        tensors = {name: x.cpu().numpy() for name, x in self._fitted.network.state_dict().items()}
-        model_file.write(path, "JetGPT", configuration, tensors)
+        model_file.write(path, "JetGPT", configuration, self._tensors())
 
     @classmethod
     def restore(
@@ -344,6 +290,6 @@ class JetGPT:
         space = preparation.SPACES[model.preset.coordinates].from_json(configuration["space"])
         network = model._new_network(space, seed=0)
         network.load_state_dict({name: torch.tensor(x) for name, x in tensors.items()})
-        model._state = _Fitted(space, Contents(**configuration["contents"]), network.eval())
+        model._state = Density(space, Contents(**configuration["contents"]), network.eval())
         model.history = History(**configuration["history"])
         return model

@@ -12,7 +12,7 @@ from lhcml.events.record import Events
 from lhcml.phasespace.channels import Encoded
 from lhcml.phasespace.contents import Contents
 from lhcml.phasespace.cuts import Cuts, CutsArgument
-from lhcml.phasespace.objects import Layout, Objects
+from lhcml.phasespace.objects import PT, Layout, Objects
 from lhcml.phasespace.physical import PhysicalSpace
 from lhcml.phasespace.space import PhaseSpace
 from lhcml.phasespace.thesis import ThesisSpace
@@ -45,6 +45,13 @@ def new_space(
 def training_set(events: Events, space: PhaseSpace) -> tuple[Objects, np.ndarray]:
     """The dequantised events that can be learned from, and their weights."""
     objects, weight = Objects.of(events, space.layout), record.weights(events)
+    for name in record.collections_of(events):
+        if name in objects.values and (
+            empty := int(((objects.values[name][PT] <= 0) & objects.present(name)).sum())
+        ):
+            raise ValueError(
+                f"{empty} {name} have a pT of 0 or less: remove padding before training"
+            )
     inside = torch.cat(
         [space.inside(objects[i : i + CHUNK]) for i in range(0, len(objects), CHUNK)]
     ).numpy()

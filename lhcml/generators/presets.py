@@ -31,12 +31,12 @@ PRESETS = {
     "default": Preset(
         "physical",
         Shape(width=48, blocks=1, heads=2, expansion=2, components=12, layers=2),
-        Recipe(rate=3e-3, batch=512, gpu_batch=4096, decay_epochs=3),
+        Recipe(rate=1.5e-2, batch=512, gpu_batch=4096, decay_epochs=1),
     ),
     "large": Preset(
         "physical",
         Shape(width=96, blocks=2, heads=4, expansion=2, components=16, layers=3),
-        Recipe(rate=3e-3, batch=512, gpu_batch=4096, decay_epochs=2),
+        Recipe(rate=1e-2, batch=512, gpu_batch=4096, decay_epochs=1),
     ),
     "thesis": Preset(
         "thesis",

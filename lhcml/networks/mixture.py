@@ -43,17 +43,22 @@ class Mixture(nn.Module):
             self.register_buffer(name, torch.tensor(column), persistent=False)
 
     def initial_output(self, channel: Channel, free: int) -> Tensor:
-        """Outputs to start from: `free` components spread out, and the rest on their anchors."""
-        periodic = channel.kind == "periodic"
-        means = torch.zeros(self.components)
-        means[:free] = (
-            (torch.arange(free) + 0.5 - free / 2) * (math.tau if periodic else 2.8) / free
-        )
-        widths = torch.full_like(means, -0.8 if periodic else -1.6)
-        widths[free : free + channel.anchors] = -2.3
-        logits = -2.0 * (torch.arange(self.components) < len(channel.atoms))
-        logits[free:] = -1.0
-        return torch.cat([logits, means, widths])
+        """Outputs that give about the channel's marginal, so that a short training is not lopsided.
+
+        The first `free` components hold the atoms and spread out; the rest sit on their anchors.
+        """
+        atoms, periodic = len(channel.atoms), channel.kind == "periodic"
+        spread = max(free - atoms, 1)
+        quantiles = (torch.arange(spread) + 0.5) / spread
+        means, weights = torch.zeros(self.components), torch.full((self.components,), 0.01)
+        places = math.tau * (quantiles - 0.5) if periodic else 0.8 * torch.special.ndtri(quantiles)
+        means[atoms : atoms + spread] = places
+        weights[atoms : atoms + spread] = 1 / spread
+        weights *= max(1 - sum(channel.shares), 1e-4)
+        weights[:atoms] = torch.tensor(channel.shares).clamp(min=1e-4)
+        widths = torch.full_like(means, 1.0 if periodic else 0.65)
+        widths[free : free + channel.anchors] = 0.35
+        return torch.cat([weights.log(), means, (widths / WIDEST).logit()])
 
     def _width(self, raw: Tensor) -> Tensor:
         """√2 σ."""

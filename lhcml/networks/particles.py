@@ -5,11 +5,9 @@ sees its particle's token, that particle's earlier channels, and the step's cont
 """
 
 import itertools
-import os
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from lhcml.networks.base import VALUE_FEATURES, Autoregressive, Shape
 from lhcml.phasespace.channels import ABSENT, Channel, Encoded
@@ -57,7 +55,7 @@ class ParticleTransformer(Autoregressive):
         ]
         self.inputs = [len(rows) for rows in local]
         self.constant("local", [rows + [zeros] * (max(self.inputs) - len(rows)) for rows in local])
-        self.constant("token", self.tokens)
+        self.constant("token", torch.eye(self.length)[self.tokens])
         self.constant("first_channel", self.starts)
         self.constant("steps", [[i] for i in range(size)])
         self.constant(
@@ -80,18 +78,14 @@ class ParticleTransformer(Autoregressive):
 
         self.particle_embedding = nn.Parameter(0.1 * torch.randn(len(self.starts), 1, width))
         self.value_weight = _weights(len(self.starts), width, values, inputs=4 * values)
-        self.local_weight = _weights(size, max(self.inputs), width, inputs=max(self.inputs))
-        self.share = os.environ.get("SHARE", "none")
-        n = size if self.share == "none" else 1
+        self.local_weight = _weights(size, width, max(self.inputs), inputs=max(self.inputs))
+        layers = range(shape.layers)
         self.hidden_weights = nn.ParameterList(
-            _weights(n, width, width, inputs=width) for _ in range(shape.layers)
+            _weights(size, width, width, inputs=width) for _ in layers
         )
-        self.hidden_biases = nn.ParameterList(
-            torch.zeros(size, 1, width) for _ in range(shape.layers)
-        )
+        self.hidden_biases = nn.ParameterList(torch.zeros(size, width, 1) for _ in layers)
         self.output_weight = nn.Parameter(torch.zeros(size, 3 * shape.components, width))
         self.output_bias = nn.Parameter(torch.stack(bias)[..., None])
-        self.act = getattr(F, os.environ.get("ACT", "silu"))
 
     def _embed(self, pool: Tensor, content: Tensor, tokens: slice, rows: int) -> Tensor:
         """Tokens from the values of all earlier particles, which lie in the pool's first rows."""
@@ -100,14 +94,16 @@ class ParticleTransformer(Autoregressive):
         return torch.baddbmm(content + self.particle_embedding[tokens], earlier, weight.mT)
 
     def _heads(self, x: Tensor, pool: Tensor, steps: slice, inputs: int) -> Tensor:
-        """Mixture parameters, (steps, 3 × components, events), from each step's token."""
+        """Mixture parameters, (steps, 3 × components, events), from tokens, (steps, width, events).
+
+        With events last, sums over a mixture's few components vectorise.
+        """
         rows = self.local[steps, :inputs]
         local = pool.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-        x = self.act(torch.baddbmm(x, local.mT, self.local_weight[steps, :inputs]))
+        x = torch.baddbmm(x, self.local_weight[steps, :, :inputs], local).relu_()
         for weight, bias in zip(self.hidden_weights, self.hidden_biases, strict=True):
-            weight = weight[steps] if len(weight) > 1 else weight.expand(len(x), -1, -1)
-            x = x + self.act(torch.baddbmm(bias[steps], x, weight))
-        return torch.baddbmm(self.output_bias[steps], self.output_weight[steps], x.mT)
+            x = x + torch.baddbmm(bias[steps], weight[steps], x).relu_()
+        return torch.baddbmm(self.output_bias[steps], self.output_weight[steps], x)
 
     def log_probs(self, batch: Encoded) -> Tensor:
         """Each channel's log density given the earlier ones: (channels, events)."""
@@ -119,7 +115,8 @@ class ParticleTransformer(Autoregressive):
             pool, self.embed_content(batch.content), slice(None), VALUE_FEATURES * self.starts[-1]
         )
         x = self.transformer(x, state[self.first_channel] != ABSENT)
-        output = self._heads(x.index_select(0, self.token), pool, slice(None), max(self.inputs))
+        x = torch.tensordot(self.token, x.mT.contiguous(), 1)  # each channel's copy of its token
+        output = self._heads(x, pool, slice(None), max(self.inputs))
         anchors = torch.cat([zeros, batch.anchors.T])[self.anchor]
         return self.mixture.log_prob(output, self.steps, anchors, value, state)
 
@@ -138,7 +135,7 @@ class ParticleTransformer(Autoregressive):
             token, step = self.tokens[i], slice(i, i + 1)
             if i == self.starts[token]:
                 x = self._embed(pool, embedded, slice(token, token + 1), VALUE_FEATURES * i)
-                x = self.transformer(x, present[self.first_channel], cache, token)
+                x = self.transformer(x, present[self.first_channel], cache, token).mT.contiguous()
             pool[self.contexts[i] : self.contexts[i + 1]] = context
             all_anchors[self.anchor_offsets[i] + 1 : self.anchor_offsets[i + 1] + 1] = anchors
             output = self._heads(x, pool, step, self.inputs[i])

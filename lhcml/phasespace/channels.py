@@ -22,6 +22,7 @@ class Channel:
     collection: int  # a row of the content
     rank: int  # the channel is present where that row exceeds this
     atoms: list[float]  # values that have a probability of their own
+    shares: list[float]  # of the events at each atom
     knots: list[float]  # of the quantile map; none for the other kinds
     reach: float
     context_mean: list[float]

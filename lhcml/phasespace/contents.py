@@ -33,7 +33,8 @@ class Contents:
             raise ValueError(f"the weights sum to {total.sum():g}; a density needs a positive sum")
         if (total <= 0).any():
             warnings.warn(
-                f"{int((total[row] <= 0).sum())} events have object counts whose weights sum to 0 or "
+                f"{int((total[row] <= 0).sum())} events have object counts whose weights sum to "
+                "0 or "
                 "less; no such events will be generated",
                 stacklevel=2,
             )

@@ -19,9 +19,9 @@ CutsArgument: TypeAlias = Mapping[str, float | Sequence[float | None] | None]
 Quantity: TypeAlias = Callable[[Objects], tuple[Tensor, Tensor]]  # values, and where they exist
 
 # The width of a sample's outermost k values over that of the next 3k is 1/3 at a step in the
-# density, about 1 where it ramps up from zero, and 2 or more in a tail. Jets cluster in rapidity,
-# so their edge in ΔR is half ramp.
-STEP_NOT_RAMP, STEP_NOT_TAIL, STEP_OR_RAMP = 0.6, 1.0, 1.5
+# density, about 1 where it ramps up from zero, and about 0.7 log k in a tail. Jets cluster in
+# rapidity, so their cuts in η and ΔR are half ramp; ramps in pT come from mere ordering.
+STEP, STEP_OR_RAMP = 0.6, 1.5
 ENERGY_HEADROOM = 1.25
 
 
@@ -162,14 +162,14 @@ def _edges(name: str, values: np.ndarray) -> Bounds:
     if name == "energy":
         return None, float(f"{ENERGY_HEADROOM * values.max():.2g}")
     if name.startswith(("pt", "dr")):
-        limit = STEP_OR_RAMP if name.startswith("dr") and name.endswith("j") else STEP_NOT_RAMP
+        limit = STEP_OR_RAMP if name.startswith("dr") and name.endswith("j") else STEP
         return _lower_edge(values, limit, positive=True), None
     ends = [
-        _lower_edge(values, STEP_NOT_TAIL, positive=name.startswith("m")),
-        _lower_edge(-values, STEP_NOT_TAIL),
+        _lower_edge(values, STEP_OR_RAMP, positive=name.startswith("m")),
+        _lower_edge(-values, STEP_OR_RAMP),
     ]
     # Both ends together show an edge in |η| that each alone may be too thin for.
-    if name.startswith("eta") and (both := _lower_edge(-abs(values), STEP_NOT_TAIL, finest=15)):
+    if name.startswith("eta") and (both := _lower_edge(-abs(values), STEP_OR_RAMP, finest=15)):
         ends = [both if end is None or end < 0.98 * both else end for end in ends]
     return ends[0], None if ends[1] is None else -ends[1]
 
@@ -179,15 +179,17 @@ def _lower_edge(
 ) -> float | None:
     """A round number just below the values, if their density ends in a step.
 
-    The test runs at several scales: the coarse one sees an edge through a few stragglers, and the
+    The test runs at several scales: the coarse ones see an edge through a few stragglers, and the
     finest one an edge far out in a tail.
     """
     values = np.sort(values)
     if len(values) < 200 or values[0] == values[-1]:
         return None
-    for k in np.minimum([50, finest, max(50, len(values) // 100)], len(values) // 20):
+    for k in np.minimum([50, finest, max(50, len(values) // 100), len(values)], len(values) // 20):
         first, near, far = values[0], values[k], values[4 * k]
-        if near - first < limit * (far - near) and not (positive and first < near - first):
+        if near - first < min(limit, 0.4 * math.log(k)) * (far - near) and not (
+            positive and first <= near - first
+        ):
             reach = 10 * (near - first) / k
             magnitude = math.floor(math.log10(max(abs(first), 1e-9)))
             for decimals in range(1 - magnitude, 15):

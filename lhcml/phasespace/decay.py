@@ -10,7 +10,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lhcml.phasespace.objects import PT, cartesian, wrap
+from lhcml.phasespace.objects import ETA, PHI, PT, cartesian, wrap
+
+AT_REST = 1e-3  # GeV; a smaller pT is rounding, as in parton-level events that balance exactly
+
+
+def polar(px: Tensor, py: Tensor) -> tuple[Tensor, Tensor]:
+    """The size and azimuth of a transverse momentum; both are 0 where it is at rest."""
+    pt = torch.hypot(px, py)
+    return torch.where(pt > AT_REST, pt, 0.0), torch.where(pt > AT_REST, torch.atan2(py, px), 0.0)
 
 
 class Decay(NamedTuple):
@@ -35,7 +43,7 @@ def combine(pair: Tensor, daughter_mass: float) -> tuple[Decay, Tensor, Tensor]:
     mass = (energy**2 - px**2 - py**2 - pz**2).clamp(min=4 * daughter_mass**2 + 1e-12).sqrt()
     transverse_mass = (mass**2 + px**2 + py**2).sqrt()
     rapidity = (pz / transverse_mass).asinh()
-    azimuth = torch.atan2(py, px)
+    azimuth = polar(px, py)[1]
     de, dx, dy, dz = p[:, 0] - p[:, 1]
     kx = (dx * azimuth.cos() + dy * azimuth.sin()) * mass / transverse_mass
     ky = dy * azimuth.cos() - dx * azimuth.sin()
@@ -50,7 +58,7 @@ def combine(pair: Tensor, daughter_mass: float) -> tuple[Decay, Tensor, Tensor]:
 
 def daughters(decay: Decay, daughter_mass: float) -> Tensor:
     """Both daughters' (pT, η, φ), of shape (3, 2, events)."""
-    pt = torch.hypot(decay.px, decay.py)
+    pt, azimuth = polar(decay.px, decay.py)
     transverse_mass = torch.hypot(decay.mass, pt)
     momentum = (decay.mass**2 / 4 - daughter_mass**2).sqrt()
     k = torch.stack([momentum, -momentum])
@@ -60,5 +68,26 @@ def daughters(decay: Decay, daughter_mass: float) -> Tensor:
     energy = transverse_mass / 2 + pt * kx
     pz = k * (decay.cos_theta * decay.rapidity.cosh()) + energy * decay.rapidity.sinh()
     daughter_pt = torch.hypot(along, ky)
-    phi = wrap(torch.atan2(ky, along) + torch.atan2(decay.py, decay.px))
+    phi = wrap(torch.atan2(ky, along) + azimuth)
     return torch.stack([daughter_pt, (pz / daughter_pt).asinh(), phi])
+
+
+def seen_from_rest(
+    others: Tensor, pt: Tensor, azimuth: Tensor, rapidity: Tensor, mass: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The cos θ and φ at which a daughter would fly along each of `others`, (5, objects, events)."""
+    apart, above = others[PHI] - azimuth, others[ETA] - rapidity
+    kx = (torch.hypot(mass, pt) * apart.cos() - pt * above.cosh()) / (mass + 1e-9)
+    ky, kz = apart.sin(), above.sinh()
+    sign = torch.where(kz < 0, -1.0, 1.0)
+    return kz.abs() / (kx**2 + ky**2 + kz**2).sqrt(), torch.atan2(sign * ky, sign * kx)
+
+
+def mass_after_radiation(
+    others: Tensor, pt: Tensor, azimuth: Tensor, rapidity: Tensor, peak: float
+) -> Tensor:
+    """The pair's mass at which it would add up to `peak` with each of `others`, taken as massless."""
+    along = others[PT] * (others[ETA] - rapidity).cosh()
+    across = others[PT] * pt * (others[PHI] - azimuth).cos()
+    transverse_mass = (along**2 + pt**2 + 2 * across + peak**2).sqrt() - along
+    return (transverse_mass**2 - pt**2).clamp(min=1).sqrt()

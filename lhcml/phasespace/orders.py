@@ -11,7 +11,8 @@ def require_known(order: str | Sequence[str]) -> None:
     if isinstance(order, str):
         if order not in NAMED_ORDERS:
             raise ValueError(
-                f"unknown order {order!r}: give {', '.join(NAMED_ORDERS)} or a list of channel names"
+                f"unknown order {order!r}: give {', '.join(NAMED_ORDERS)} or a list of channel "
+                "names"
             )
     elif repeated := [name for name, times in Counter(order).items() if times > 1]:
         raise ValueError(f"the order repeats {', '.join(repeated)}")

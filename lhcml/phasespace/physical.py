@@ -8,7 +8,15 @@ from torch import Tensor
 
 from lhcml.events.record import LEPTON_MASS, LETTER
 from lhcml.phasespace.cuts import Cuts, separation_name
-from lhcml.phasespace.decay import Decay, combine, daughters
+from lhcml.phasespace.decay import (
+    AT_REST,
+    Decay,
+    combine,
+    daughters,
+    mass_after_radiation,
+    polar,
+    seen_from_rest,
+)
 from lhcml.phasespace.domains import Categories, Circle, Gaps, Interval
 from lhcml.phasespace.objects import (
     ETA,
@@ -28,7 +36,6 @@ from lhcml.phasespace.space import PhaseSpace
 from lhcml.phasespace.tape import Tape
 
 SINGLES_ORDER = ("jets", "photons", "muons", "electrons")
-BALANCED = 1e-6  # GeV; a smaller total pT is rounding, as in parton-level events
 
 
 class PhysicalSpace(PhaseSpace):
@@ -63,7 +70,15 @@ class PhysicalSpace(PhaseSpace):
                     f"unknown resonance {group!r}: a resonance is two leptons or photons of which "
                     f"every event has two or none; here that allows {list(possible) or 'none'}"
                 )
-        pairs = [name for group, name in possible.items() if group in map(tuple, resonances)]
+        pairs = {  # each with its typical mass
+            name: float(
+                combine(objects.values[name][..., objects.count(name) > 0], FIXED_MASS[name])[
+                    0
+                ].mass.median()
+            )
+            for group, name in possible.items()
+            if group in map(tuple, resonances)
+        }
         balances = False
         if "met" in layout.slots:  # take the total pT instead of the MET where that is narrower
             total = torch.cat([cartesian(values) for values in objects.values.values()], 1).sum(1)
@@ -85,19 +100,18 @@ class PhysicalSpace(PhaseSpace):
                 x[f"{prefix}_{LETTER[name]}{rank + 1}"] = row
             total = total + cartesian(values)[1:3]
 
-        def polar(label: str) -> Tensor:
+        def store_total(label: str) -> Tensor:
             """Store the total pT so far; return the log Jacobian from its px and py."""
-            pt = torch.hypot(total[0], total[1])
-            x[f"pt_{label}"] = torch.where(pt > BALANCED, pt, 0.0)
-            x[f"phi_{label}"] = torch.where(pt > BALANCED, torch.atan2(total[1], total[0]), 0.0)
-            return torch.where(pt > BALANCED, -pt.log(), 0.0)
+            pt, x[f"phi_{label}"] = polar(total[0], total[1])
+            x[f"pt_{label}"] = pt
+            return torch.where(pt > 0, -pt.log(), 0.0)
 
         for name in self.settings["pairs"]:
             label, values = LETTER[name] * 2, objects.values[name]
             decay, swapped, to_decay = combine(values, FIXED_MASS[name])
             total = total + torch.stack([decay.px, decay.py])
             log_jacobian = log_jacobian + torch.where(
-                objects.count(name) > 0, to_decay + polar(f"all_{label}"), 0.0
+                objects.count(name) > 0, to_decay + store_total(f"all_{label}"), 0.0
             )
             x[f"y_{label}"], x[f"m_{label}"] = decay.rapidity, decay.mass
             x[f"costheta_{label}"], x[f"phistar_{label}"] = decay.cos_theta, decay.phi
@@ -108,17 +122,19 @@ class PhysicalSpace(PhaseSpace):
             x["pt_met"], x["phi_met"] = met[PT], met[PHI]
             if self.settings["met_balances"]:
                 total = total + cartesian(met)[1:3]
-                log_jacobian = log_jacobian + polar("all") + met[PT].clamp(min=BALANCED).log()
+                log_jacobian = log_jacobian + store_total("all") + met[PT].clamp(min=AT_REST).log()
         return x, log_jacobian
 
     def walk(self, tape: Tape, generator: torch.Generator | None = None) -> Objects:
         """Take every coordinate from the tape in turn, and build the events."""
         objects = Objects.empty(self.layout, tape.objects.content)
         scene = Scene(objects.content[0])
+        nothing = scene.total.new_zeros(5, len(objects))
         for name, rank in self._singles():
-            if anywhere := tape.enter(name, rank):
-                objects.values[name][:, rank] = self._single(tape, scene, name, rank)
-            scene.add(name, objects.values[name][:, rank], tape.present, anywhere)
+            anywhere = tape.enter(name, rank)
+            values = self._single(tape, scene, name, rank) if anywhere else nothing
+            objects.values[name][:, rank] = values
+            scene.add(name, values, tape.present, anywhere)
         for name in self.settings["pairs"]:
             if anywhere := tape.enter(name, 1):
                 objects.values[name] = self._pair(tape, scene, name)
@@ -212,20 +228,36 @@ class PhysicalSpace(PhaseSpace):
     def _pair(self, tape: Tape, scene: Scene, name: str) -> Tensor:
         label, daughter_mass = LETTER[name] * 2, FIXED_MASS[name]
         px, py = self._balance(tape, scene, f"all_{label}")
-        pt, azimuth = torch.hypot(px, py), torch.atan2(py, px)
+        pt, azimuth = polar(px, py)
         log_pt = log_scale(pt)
-        etas = [other[ETA] for other, _ in scene.leading()]
-        facing = [(other[PHI] - azimuth).cos() * has for other, has in scene.leading()]
-        context = [log_pt, *scene.scales()[1:2], *scene.light_cone(), *etas, *facing]
-        rapidity = tape.step(f"y_{label}", Interval(), context, etas[:2])
+        leading = scene.leading()
+        others = (
+            torch.stack([other for other, _ in leading], 1)
+            if leading
+            else pt.new_zeros(5, 0, len(pt))
+        )
+        facing = [(other[PHI] - azimuth).cos() * has for other, has in leading]
+        context = [log_pt, *scene.scales()[1:2], *scene.light_cone(), *others[ETA], *facing]
+        rapidity = tape.step(f"y_{label}", Interval(), context, list(others[ETA]))
 
+        # An earlier object may be a photon that a daughter radiated. The pair's mass then falls
+        # short of the peak by a known amount, and that daughter flies along the photon.
+        peak = self.settings["pairs"][name]
+        masses = mass_after_radiation(others, pt, azimuth, rapidity, peak)
         low, high = self.cuts[f"m_{label}"]
+        span = Interval(max(low or 0.0, 2 * daughter_mass), high)
         own = [log_pt, rapidity, rapidity.abs()]
-        mass = tape.step(f"m_{label}", Interval(max(low or 0.0, 2 * daughter_mass), high), own)
+        mass = tape.step(f"m_{label}", span, [*own, *(masses / peak)], list(masses))
+
         own += [log_scale(mass), pt / torch.hypot(pt, mass + 1e-9), azimuth.cos(), azimuth.sin()]
-        cos_theta = tape.step(f"costheta_{label}", Interval(0.0, 1.0), own)
+        cosines, angles = seen_from_rest(others, pt, azimuth, rapidity, mass)
+        radiated = 1 / ((mass - masses).abs() / peak + 0.05)
+        cos_theta = tape.step(
+            f"costheta_{label}", Interval(0.0, 1.0), [*own, *radiated], list(cosines)
+        )
         own += [cos_theta, (1 - cos_theta**2).clamp(min=0).sqrt()]
-        phi = tape.step(f"phistar_{label}", Circle(), own)
+        aligned = radiated / ((cos_theta - cosines).abs() + 0.05)
+        phi = tape.step(f"phistar_{label}", Circle(), [*own, *aligned.log()], list(angles))
 
         values = pt.new_zeros(5, 2, len(pt))
         values[:MASS] = daughters(Decay(px, py, rapidity, mass, cos_theta, phi), daughter_mass)
@@ -233,13 +265,15 @@ class PhysicalSpace(PhaseSpace):
         if name in self.layout.tagged:
             code = tape.step(f"charges_{label}", Categories(), [*own, cos_theta * rapidity])
             values[TAG] = torch.stack([code.sign(), code - 2 * code.sign()])
-        values = torch.where(values[PT, 0] < values[PT, 1], values.flip(1), values)
+        # Without pT, the daughters' are equal: a far digit of the angle then picks the first.
+        swap = torch.where(pt > 0, values[PT, 0] < values[PT, 1], (cos_theta * 1e5).frac() < 0.5)
+        values = torch.where(swap, values.flip(1), values)
         return torch.where(tape.present, values, 0.0)
 
     def _missing(self, tape: Tape, scene: Scene) -> tuple[Tensor, Tensor]:
         if self.settings["met_balances"]:
             px, py = self._balance(tape, scene, "all")
-            return torch.hypot(px, py), torch.atan2(py, px)
+            return polar(px, py)
         low, high = self.cuts["pt_met"]
         pt = tape.step("pt_met", Interval(low or 0.0, high), scene.scales())
         origin = scene.direction()

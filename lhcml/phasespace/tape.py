@@ -93,6 +93,8 @@ class Fitter(Tape):
             if len(values) > MOST_ATOMS:
                 raise ValueError(f"{name} takes {len(values)} values; charges must be +1 or -1")
         atoms = values[repeated][np.argsort(-counts[repeated], kind="stable")[:MOST_ATOMS]]
+        total = self.weight[self.present].sum()
+        shares = [float(self.weight[self.present & (x == atom)].sum() / total) for atom in atoms]
         smooth = self.present & ~torch.isin(x, torch.from_numpy(atoms))
         kind = domain.kind if smooth.any() else "categorical"
         knots: list[float] = []
@@ -104,7 +106,18 @@ class Fitter(Tape):
         mean = [float(column.mean()) for column in seen]
         scale = [max(float(column.std(correction=0)), 0.1) for column in seen]
         self.channels.append(
-            Channel(name, kind, *self.slot, atoms.tolist(), knots, reach, mean, scale, len(anchors))
+            Channel(
+                name,
+                kind,
+                *self.slot,
+                atoms.tolist(),
+                shares,
+                knots,
+                reach,
+                mean,
+                scale,
+                len(anchors),
+            )
         )
         return x
 

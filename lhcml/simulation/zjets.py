@@ -142,7 +142,7 @@ def simulate(
             with closing(_in_order(jobs, workers or loky.cpu_count())) as batches:
                 while any(s.found < s.wanted for s in fed if s.floor == floor):
                     batch = next(batches)
-                    found = _events(batch)
+                    found = events_of(batch)
                     bar.update(sum(s.add(batch, found) for s in fed if s.found < s.wanted))
     provenance = {
         "generator": f"pythia8mc {importlib.metadata.version('pythia8mc')}",
@@ -191,7 +191,8 @@ def _in_order(jobs: Iterator[Job], workers: int) -> Generator[Batch, None, None]
         executor.shutdown(kill_workers=True)
 
 
-def _events(batch: Batch) -> Events:
+def events_of(batch: Batch) -> Events:
+    """A job's events, with weight 1."""
     size = len(batch.muons)
     muons = dict(zip(KINEMATICS, batch.muons.reshape(-1, 4).T, strict=True))
     muons["mass"] = np.full(2 * size, LEPTON_MASS["muons"])

@@ -17,7 +17,8 @@ def choose(name: str | torch.device | None = None) -> torch.device:
     kind = str(name).partition(":")[0] if name else next(k for k in available if available[k])
     if not available.get(kind):
         raise ValueError(
-            f"there is no device {name!r} here; use {' or '.join(k for k in available if available[k])}"
+            f"there is no device {name!r} here; use "
+            f"{' or '.join(k for k in available if available[k])}"
         )
     return torch.device(name or kind)
 
@@ -29,7 +30,7 @@ def describe(device: torch.device) -> str:
     return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else "mps (Apple GPU)"
 
 
-def for_kinematics(device: torch.device) -> torch.device:
+def for_float64(device: torch.device) -> torch.device:
     """Where float64 work goes: Apple's GPUs have no float64."""
     return torch.device("cpu") if device.type == "mps" else device
 

@@ -1,7 +1,6 @@
 """The training loop: weights, random state, validation, averaging and interruption."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -14,9 +13,7 @@ from lhcml.training.optimiser import Soap
 from lhcml.training.schedule import Budget, Schedule
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.1, 8000
-AVERAGED_SHARE = float(
-    os.environ.get("AVG", 0.05)
-)  # the running average of the weights spans this share of the steps so far
+AVERAGED_SHARE = 0.05  # the running average of the weights spans this share of the steps so far
 REPORT_SECONDS = 0.3
 EVALUATION_BATCH = 2048
 
@@ -66,6 +63,7 @@ class _Run:
         device = self.device = self.parameters[0].device
         self.data = [column.to(device) for column in data]
         self.weight = (weight / weight.mean()).float().to(device)
+        self.signed = bool((weight < 0).any())
         # The same events are held out whatever the seed, so a second fit never validates on
         # what the first one trained on.
         rows = torch.randperm(len(weight), generator=torch.Generator().manual_seed(0)).to(device)
@@ -78,18 +76,29 @@ class _Run:
 
     def batches(self, seed: int) -> Iterator[Tensor]:
         """Rows for each step, reshuffled every epoch; an epoch's remainder opens the next one."""
-        generator = torch.Generator(self.device).manual_seed(seed)
+        generator = torch.Generator(devices.for_float64(self.device)).manual_seed(seed)
         rest, size = self.training_rows[:0], len(self.rows)
         while True:
-            order = torch.randperm(len(self.training_rows), generator=generator, device=self.device)
-            rest = torch.cat([rest, self.training_rows[order]])
+            order = torch.randperm(
+                len(self.training_rows), generator=generator, device=generator.device
+            )
+            rest = torch.cat([rest, self.training_rows[order.to(self.device)]])
             while len(rest) >= size:
                 yield rest[:size]
                 rest = rest[size:]
 
     def _weighted_losses(self, rows: Tensor) -> Tensor:
         losses: Tensor = self.module(*(column.index_select(0, rows) for column in self.data))
-        return losses * self.weight[rows]
+        weight = self.weight[rows]
+        if self.signed:
+            # A negative weight rewards a loss without bound. No true density makes such an event
+            # far less likely than all the positive ones, so the reward ends there.
+            losses = losses.minimum(
+                torch.where(
+                    weight < 0, losses.detach().masked_fill(weight < 0, -math.inf).max(), math.inf
+                )
+            )
+        return losses * weight
 
     def step(self) -> None:
         """One update on `self.rows`."""

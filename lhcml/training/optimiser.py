@@ -1,15 +1,12 @@
 """SOAP (arXiv:2409.11321): Adam in the eigenbasis of each weight matrix's gradients."""
 
-import os
-
 import torch
 from torch import Tensor, nn
 
-MOMENTUM, MEMORY, BASIS_MEMORY = [
-    float(x) for x in os.environ.get("BETAS", "0.95,0.99,0.99").split(",")
-]
-MUON = os.environ.get("OPT") == "muon"
-ADAM = os.environ.get("OPT") == "adam"
+from lhcml.training import devices
+
+MOMENTUM, MEMORY = 0.9, 0.99
+REFRESH_STEPS = 40  # between updates of the bases; fewer early on
 
 
 class _Basis:
@@ -24,8 +21,8 @@ class _Basis:
         self.left, self.right = (eye.clone() for eye in eyes)
 
     def observe(self, gradient: Tensor) -> None:
-        self.moments[0].lerp_(gradient @ gradient.mT, 1 - BASIS_MEMORY)
-        self.moments[1].lerp_(gradient.mT @ gradient, 1 - BASIS_MEMORY)
+        self.moments[0].lerp_(gradient @ gradient.mT, 1 - MEMORY)
+        self.moments[1].lerp_(gradient.mT @ gradient, 1 - MEMORY)
 
     def into(self, x: Tensor) -> Tensor:
         return self.left.mT @ x @ self.right
@@ -37,10 +34,11 @@ class _Basis:
         """One round of orthogonal iteration. Cholesky QR runs batched on every device."""
         for moment, vectors in zip(self.moments, (self.left, self.right), strict=True):
             size = moment.diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None]
-            image = ((moment / (size + 1e-30)) @ vectors + 1e-5 * vectors).double()
+            image = (moment / (size + 1e-30)) @ vectors + 1e-5 * vectors
+            image = image.to(devices.for_float64(image.device)).double()
             factor = torch.linalg.cholesky_ex(image.mT @ image, upper=True).L
             fresh = torch.linalg.solve_triangular(factor, image, upper=True, left=False)
-            vectors.copy_(fresh)
+            vectors.copy_(fresh.float())
 
 
 class Soap:
@@ -59,17 +57,13 @@ class Soap:
         self.first = [torch.zeros_like(p) for p in self.parameters]
         self.second = [torch.zeros_like(p) for p in self.parameters]
         self.rate, self.shrink = torch.zeros(2, device=self.parameters[0].device)
-        self.steps = 0
+        self.steps, self.next_refresh = 0, 1
 
     @torch.no_grad()
     def prepare(self, rate: float, decay: float) -> None:
         """Set the next step's learning rate and relative weight decay, and keep the bases fresh."""
-        if (
-            not MUON
-            and not ADAM
-            and self.steps
-            and self.steps % min(int(os.environ.get("EVERY", 20)), 1 + self.steps // 10) == 0
-        ):
+        if self.steps >= self.next_refresh:
+            self.next_refresh += min(REFRESH_STEPS, 1 + self.steps // 5)
             for basis, first in zip(self.bases, self.first, strict=True):
                 if basis is not None:
                     momentum = basis.back(first)
@@ -85,24 +79,12 @@ class Soap:
         for p, g, basis, first, second in zip(
             self.parameters, gradients, self.bases, self.first, self.second, strict=True
         ):
-            if basis is not None and MUON:
-                x = g.lerp(first.lerp_(g, 0.05), 0.95)
-                t = x.shape[-2] > x.shape[-1]
-                x = x.mT if t else x
-                x = x / (x.norm(dim=(-2, -1), keepdim=True) + 1e-12)
-                for _ in range(5):
-                    a = x @ x.mT
-                    x = 3.4445 * x + (-4.775 * a + 2.0315 * a @ a) @ x
-                p.mul_(self.shrink).addcmul_(
-                    (x.mT if t else x) * 0.2 * max(p.shape[-2:]) ** 0.5, self.rate
-                )
-                continue
-            if basis is not None and not ADAM:
+            if basis is not None:
                 basis.observe(g)
                 g = basis.into(g)
             first.lerp_(g, 1 - MOMENTUM)
             update = first / second.lerp_(g * g, 1 - MEMORY).sqrt().add_(1e-9)
             if basis is not None:
-                update = update if ADAM else basis.back(update)
+                update = basis.back(update)
                 p.mul_(self.shrink)
             p.addcmul_(update, self.rate)

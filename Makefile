@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test test-browser test-interop lab bench
+
+demo: .venv/lhcml
+	$(BIN)/python examples/demo.py
+
+test: .venv/lhcml
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Needs Chromium on PATH, or named in CHROMIUM.
+test-browser: .venv/lhcml
+	$(BIN)/pytest -m browser
+
+# Needs conda-forge's root and delphes in the environment named in HEP_ENV.
+test-interop: .venv/lhcml
+	$(INSTALL) coffea
+	$(BIN)/pytest -m interop
+
+lab: .venv/lhcml
+	$(BIN)/lhcml lab notebooks
+
+# BENCH takes options, such as BENCH="--workers 2".
+bench: .venv/lhcml
+	$(INSTALL) --editable ".[bench]"
+	$(BIN)/python benchmarks/generators.py $(BENCH)
+	$(BIN)/python benchmarks/files.py
+
+.venv/lhcml: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable ".[pythia,lab,test]"
+	touch $@

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+import lhcml
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip("the real files from other tools are not here")
+    return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def three_jets():
+    return lhcml.datasets.zjets(3)
+
+
+@pytest.fixture(scope="session")
+def mixed():
+    """1,500 events of each multiplicity from 0 to 3, with their unequal weights."""
+    return lhcml.concatenate(lhcml.datasets.zjets(n)[:1500] for n in range(4))
+
+
+@pytest.fixture(scope="session")
+def model(mixed):
+    return lhcml.JetGPT().fit(mixed, steps=60, progress=False)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)

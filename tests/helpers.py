@@ -1,0 +1,64 @@
+"""Hand-made events for the tests."""
+
+import awkward as ak
+import numpy as np
+
+from lhcml.events import record
+
+
+def objects(rows, **extra):
+    """A collection from one list of (pt, eta, phi, mass) an event."""
+    flat = np.reshape([row for event in rows for row in event], (-1, 4))
+    columns = dict(zip(record.KINEMATICS, flat.T, strict=True))
+    return record.collection({**columns, **extra}, [len(event) for event in rows])
+
+
+def regular(pt, eta, phi, mass, **extra):
+    """A collection from arrays of shape (events, objects)."""
+    columns = {"pt": pt, "eta": eta, "phi": phi, "mass": mass, **extra}
+    flat = {name: np.broadcast_to(values, np.shape(pt)).ravel() for name, values in columns.items()}
+    return record.collection(flat, np.full(len(pt), np.shape(pt)[1]))
+
+
+def any_final_state(size, seed=0):
+    """Every collection, in varying numbers, and missing momentum that nearly balances."""
+    random, fields = np.random.default_rng(seed), {}
+    for name, most in (("muons", 1), ("electrons", 2), ("photons", 1), ("jets", 3)):
+        counts = random.integers(0, most + 1, size)
+        n = counts.sum()
+        columns = {
+            "pt": 20 + random.exponential(40, n),
+            "eta": random.uniform(-2.5, 2.5, n),
+            "phi": random.uniform(-np.pi, np.pi, n),
+            "mass": random.gamma(4, 2, n)
+            if name == "jets"
+            else np.full(n, record.LEPTON_MASS.get(name, 0.0)),
+        }
+        if name == "jets":
+            columns["btag"] = random.random(n) < 0.3
+        elif name != "photons":
+            columns["charge"] = random.choice([-1, 1], n).astype(np.int32)
+        fields[name] = record.collection(columns, counts)
+    x, y = (
+        np.asarray(sum(ak.sum(getattr(c, p), axis=1) for c in fields.values()))
+        + random.normal(0, 5, size)
+        for p in ("px", "py")
+    )
+    return record.make_events(
+        {**fields, "met": record.missing_momentum(np.hypot(x, y), np.arctan2(-y, -x))}
+    )
+
+
+def changed(events, name, field, values):
+    """The events with one field of one collection replaced."""
+    return ak.with_field(events, values, (name, field))
+
+
+def assert_same(actual, expected, tolerance=0.0):
+    """Equal fields, types and values."""
+    assert sorted(actual.fields) == sorted(expected.fields)
+    for name in expected.fields:
+        assert actual[name].type == expected[name].type
+        assert ak.almost_equal(
+            actual[name], expected[name], rtol=tolerance, atol=tolerance, check_regular=False
+        ), name

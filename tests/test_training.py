@@ -1,0 +1,107 @@
+import pytest
+import torch
+from torch import nn
+
+from lhcml.training import devices
+from lhcml.training.loop import History, Recipe, train
+from lhcml.training.schedule import Budget
+
+RECIPE = Recipe(rate=0.05, batch=64, gpu_batch=64, decay_epochs=1e6)
+
+
+class Regression(nn.Module):
+    def __init__(self, inputs):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(1, inputs))
+
+    def forward(self, x, y):
+        return ((x @ self.weight.T)[:, 0] - y) ** 2
+
+
+def problem(size=2000, inputs=4, noise=0.1):
+    torch.manual_seed(0)
+    x = torch.randn(size, inputs)
+    return x, x.sum(1) + noise * torch.randn(size)
+
+
+def run(data, budget, weight=None, callback=None):
+    module, history = Regression(data[0].shape[1]).to(devices.choose()), History()
+    train(
+        module,
+        data,
+        torch.ones(len(data[0])) if weight is None else weight,
+        RECIPE,
+        budget,
+        0,
+        history,
+        callback,
+    )
+    return module.cpu(), history
+
+
+def test_finds_the_weighted_least_squares_solution_with_negative_weights():
+    x, y = problem(6000)
+    second = torch.arange(len(y)) % 3 == 0
+    y, weight = torch.where(second, 0 * y, y), torch.where(second, -0.5, 1.0)
+    exact = torch.linalg.solve((x.T * weight) @ x, (x.T * weight) @ y)
+    module, _ = run((x, y), Budget(steps=800), weight)
+    assert exact.min() > 1.2
+    torch.testing.assert_close(module.weight[0].detach(), exact, atol=0.1, rtol=0)
+
+
+def test_budgets_in_steps_and_epochs_are_exact():
+    assert run(problem(), Budget(steps=37))[1].step[-1] == 37
+    assert run(problem(), Budget(epochs=2))[1].events[-1] == pytest.approx(2 * 1800, abs=64)
+
+
+def test_without_a_budget_it_stops_when_validation_does():
+    outcomes = []
+    module, _ = run(
+        problem(), Budget(), callback=lambda progress: outcomes.append(progress.outcome)
+    )
+    assert outcomes[-1] == "converged"
+    torch.testing.assert_close(module.weight.detach(), torch.ones(1, 4), atol=0.03, rtol=0)
+
+
+def test_keeps_the_best_validated_weights_when_it_overfits():
+    x, y = problem(200, inputs=150, noise=30)
+    module, history = run((x, y), Budget(steps=600))
+    held_out = torch.randperm(200, generator=torch.Generator().manual_seed(0))[:20]
+    assert history.validation[-1] > 1.2 * min(history.validation)
+    assert module(x[held_out], y[held_out]).mean() <= min(history.validation) * 1.001
+
+
+def test_an_interrupt_leaves_trained_weights(monkeypatch):
+    monkeypatch.setattr("lhcml.training.loop.REPORT_SECONDS", 0)
+
+    def interrupt(progress):
+        if progress.epochs > 5 and not progress.outcome:
+            raise KeyboardInterrupt
+
+    module, history = run(problem(), Budget(steps=10**6), callback=interrupt)
+    assert history.step[-1] < 200
+    assert module(*problem()).mean() < 0.1
+
+
+def test_a_loss_that_is_not_finite_stops_with_good_weights():
+    x, y = problem()
+    y[torch.randperm(2000, generator=torch.Generator().manual_seed(0))[-1]] = torch.inf
+    module = Regression(4)
+    with pytest.raises(FloatingPointError, match="best earlier"):
+        train(module, (x, y), torch.ones(2000), RECIPE, Budget(steps=200), 0, History())
+    assert module.weight.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    "budget",
+    [
+        {"minutes": 1, "steps": 5},
+        {"minutes": 0},
+        {"epochs": -1},
+        {"minutes": float("nan")},
+        {"steps": "9"},
+    ],
+)
+def test_bad_budgets(budget):
+    with pytest.raises(ValueError, match=r"one budget|positive number"):
+        Budget(**budget)
