@@ -48,7 +48,8 @@ def make_files(folder, size):
             + "".join(LHE_PARTICLE.format(*row) for row in rows)
             + "</event>\n"
         )
-    start = '<LesHouchesEvents version="3.0">\n<init>\n2212 2212 6500 6500 0 0 0 0 -4 1\n1 0 1 1\n</init>\n'
+    start = '<LesHouchesEvents version="3.0">\n'
+    start += "<init>\n2212 2212 6500 6500 0 0 0 0 -4 1\n1 0 1 1\n</init>\n"
     (folder / "events.lhe").write_text(
         start + "".join(blocks) * (size // 500) + "</LesHouchesEvents>\n"
     )

@@ -9,7 +9,6 @@ import torch
 import zuko
 
 from lhcml.generators import preparation
-from lhcml.phasespace.contents import Contents
 from lhcml.simulation import pythia, zjets
 
 
@@ -40,9 +39,7 @@ class Flow:
         events = ak.with_field(events, ak.unflatten(mass, ak.num(events.jets)), ("jets", "mass"))
         self.space = preparation.new_space(events, self.coordinates, None, None)
         objects, weight = preparation.training_set(events, self.space)
-        preparation.fit_channels(
-            self.space, objects, torch.tensor(weight), Contents.of(objects.content, weight)
-        )
+        self.space.fit(objects, torch.tensor(weight))
         self.content = objects.content[:, :1]
         x = preparation.encode(self.space, objects)[0].value
         self.scale = x.std(0)

@@ -61,7 +61,7 @@ def test_root_files_are_ttrees_with_nanoaod_names(mixed, tmp_path):
 @pytest.mark.parametrize("name", ["events_v1.root", "events_v1.parquet"])
 def test_format_1_files_still_open(name):
     assert_same(
-        lhcml.read(STORED / name)[["muons", "jets"]],
+        lhcml.read(STORED / name)[:20][["muons", "jets"]],
         lhcml.datasets.zjets(1)[:20][["muons", "jets"]],
     )
 

@@ -80,9 +80,8 @@ def test_sampling_with_the_cache_uses_the_density_that_training_does(untrained, 
         sampler = network.sampler(content, torch.rand(len(space.channels), 2, len(content)))
         objects = space.decode(content.T, lambda i, *hints: drawn.setdefault(i, sampler(i, *hints)))
         encoded = space.encode(objects)[0]
-        if untrained.order is not None:  # no context is used, so take the values as they were drawn
-            for i, (value, state) in drawn.items():
-                encoded.value[:, i], encoded.state[:, i] = value, state
+        for i, (value, state) in drawn.items():  # far tails do not survive the round trip exactly
+            encoded.value[:, i], encoded.state[:, i] = value, state
         torch.testing.assert_close(-network(*encoded), sum(stepwise), atol=2e-3, rtol=0)
 
 

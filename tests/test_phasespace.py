@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import lhcml
 from lhcml.generators import preparation
 from lhcml.phasespace import orders
-from lhcml.phasespace.contents import Contents
 from lhcml.phasespace.decay import combine, mass_after_radiation, polar, seen_from_rest
 from lhcml.phasespace.domains import Gaps, Interval
 from lhcml.phasespace.objects import PHI, Layout, Objects, wrap
@@ -20,9 +19,7 @@ from lhcml.phasespace.spline import QuantileMap, fit_knots
 def fitted(events, coordinates="physical", resonances=None):
     space = preparation.new_space(events, coordinates, None, resonances)
     objects, weight = preparation.training_set(events, space)
-    preparation.fit_channels(
-        space, objects, torch.tensor(weight), Contents.of(objects.content, weight)
-    )
+    space.fit(objects, torch.tensor(weight))
     return space, objects
 
 

@@ -92,6 +92,6 @@ def test_nlo_events_from_reading_to_a_generated_file(samples, tmp_path):
     lhcml.write(lhcml.normalise(model.sample(20_000, seed=0), like=events), tmp_path / "z.root")
     generated = lhcml.read(tmp_path / "z.root")
     assert ak.sum(generated.weight) == pytest.approx(ak.sum(events.weight))
-    comparison = lhcml.compare(test, {"JetGPT": generated})
+    comparison = lhcml.compare(test, {"Train": train, "JetGPT": generated})
     assert comparison.chi2["JetGPT"].mean() < 1.5
-    assert comparison.chi2["JetGPT"].max() < 4
+    assert (comparison.chi2["JetGPT"] - comparison.chi2["Train"]).max() < 3

@@ -41,12 +41,12 @@ def run(data, budget, weight=None, callback=None):
 
 def test_finds_the_weighted_least_squares_solution_with_negative_weights():
     x, y = problem(6000)
-    second = torch.arange(len(y)) % 3 == 0
-    y, weight = torch.where(second, 0 * y, y), torch.where(second, -0.5, 1.0)
+    group = torch.arange(len(y)) % 4
+    y, weight = torch.where(group > 0, 0.3 * y, y), torch.where(group == 3, -1.0, 1.0)
     exact = torch.linalg.solve((x.T * weight) @ x, (x.T * weight) @ y)
     module, _ = run((x, y), Budget(steps=800), weight)
-    assert exact.min() > 1.2
-    torch.testing.assert_close(module.weight[0].detach(), exact, atol=0.1, rtol=0)
+    assert exact.min() > 0.6  # 0.475 without the signs
+    torch.testing.assert_close(module.weight[0].detach(), exact, atol=0.06, rtol=0)
 
 
 def test_budgets_in_steps_and_epochs_are_exact():

@@ -30,7 +30,7 @@ def read(path: Path, request: Request) -> Iterator[Events]:
     with path.open("rb") as raw:
         if raw.read(4) != b"root":
             raise ValueError("it is no ROOT file")
-    with uproot.open(path, array_cache=None, handler=uproot.MemmapSource) as file:
+    with uproot.open(path, array_cache=None) as file:
         if path.stat().st_size < file.file.fEND:
             raise ValueError(
                 f"it is truncated: {path.stat().st_size:,} of {file.file.fEND:,} bytes are there"

@@ -57,10 +57,7 @@ _PROBE = 100_000
 
 def columns(tree: Any, names: Sequence[str], start: int, stop: int) -> dict[str, ak.Array]:
     """The named branches of a TTree or an RNTuple."""
-    if hasattr(tree, "branches"):
-        return {name: tree[name].array(entry_start=start, entry_stop=stop) for name in names}
-    arrays = tree.arrays(filter_name=list(names), entry_start=start, entry_stop=stop)
-    return {name: arrays[name] for name in names}
+    return {name: tree[name].array(entry_start=start, entry_stop=stop) for name in names}
 
 
 def sum_before_skim(file: Any, tree: Any, request: Request) -> float | None:

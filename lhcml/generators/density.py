@@ -20,7 +20,7 @@ from lhcml.training import devices
 
 CPU_BATCH = 8192  # events a pass: enough to hide the cost of each call
 GPU_VALUES = 2**30  # about how many numbers a pass may hold on a GPU
-MOST_ROUNDS = 1000
+MOST_ROUNDS = 200
 ACCEPTANCE_EVENTS, FEWEST_ACCEPTANCE_EVENTS = 50_000, 200  # for all contents, and for each
 
 
@@ -90,13 +90,18 @@ class Density:
         content = self.contents.table().to(generator.device)[:, chosen[:size]]
         objects = Objects.empty(self.space.layout, content)
         pending = content.sum(0).argsort(stable=True)  # a pass skips slots that all its events lack
-        for _ in range(MOST_ROUNDS):
+        for attempt in range(MOST_ROUNDS):
             if not len(pending):
                 return objects
             rejected = []
             for rows in pending.split(self.batch()):
-                objects[rows], inside = self._propose(content[:, rows], generator)
-                rejected.append(rows[~inside])
+                # The last few events get many tries in one pass, which costs hardly more.
+                tries = max(1, min(2 ** (attempt + 1) - 1, self.batch() // (4 * len(rows))))
+                proposal, inside = self._propose(content[:, rows].repeat(1, tries), generator)
+                passed, first = inside.view(tries, -1).byte().max(0)
+                columns = first * len(rows) + torch.arange(len(rows), device=rows.device)
+                objects[rows] = proposal if tries == 1 else proposal[columns]
+                rejected.append(rows[passed == 0])
             pending = torch.cat(rejected)
         raise RuntimeError(
             f"almost no generated event passes the cuts ({self.space.cuts}): "

@@ -145,7 +145,7 @@ class JetGPT:
         contents = Contents.of(objects.content, signed)
         weight = contents.levelled(objects.content, signed)
         if old is None:
-            preparation.fit_channels(space, objects, weight, contents)
+            space.fit(objects, weight)
             if signed.min() < 0:
                 shape = replace(self.preset.shape, narrowest=NARROWEST_WITH_NEGATIVE_WEIGHTS)
                 self.preset = replace(self.preset, shape=shape)
@@ -162,9 +162,8 @@ class JetGPT:
         encoded, log_jacobian = preparation.encode(space, objects)
         if not log_jacobian.isfinite().all():
             raise ValueError(
-                f"{int((~log_jacobian.isfinite()).sum())} events cannot be described by this "
-                "model: "
-                "they have a charge, tag or mass that its first fit never saw"
+                f"{int((~log_jacobian.isfinite()).sum())} events have a charge, tag or mass "
+                "that the first fit never saw: train a new model on all events"
             )
         del objects
         self._state = state

@@ -10,16 +10,14 @@ from torch import Tensor
 from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.phasespace.channels import Encoded
-from lhcml.phasespace.contents import Contents
 from lhcml.phasespace.cuts import Cuts, CutsArgument
-from lhcml.phasespace.objects import PT, Layout, Objects
+from lhcml.phasespace.objects import MOST_OBJECTS, PT, Layout, Objects
 from lhcml.phasespace.physical import PhysicalSpace
 from lhcml.phasespace.space import PhaseSpace
 from lhcml.phasespace.thesis import ThesisSpace
 
 SPACES: dict[str, type[PhaseSpace]] = {"physical": PhysicalSpace, "thesis": ThesisSpace}
 FEWEST_EVENTS = 20
-MAP_EVENTS = 100_000  # of each content are enough to fit the channels' maps
 CHUNK = 16_384
 
 
@@ -35,6 +33,11 @@ def new_space(
         raise ValueError("the events hold no objects at all")
     if coordinates == "thesis":
         layout = ThesisSpace.layout_for(layout)
+    if sum(layout.slots.values()) > MOST_OBJECTS:
+        raise ValueError(
+            f"the fullest events have {layout.slots} objects, and a model takes {MOST_OBJECTS} in "
+            "all: apply a pT cut, or keep the leading objects"
+        )
     objects = Objects.of(events, layout)
     found = Cuts.infer(objects, layout, cuts)
     if coordinates == "thesis":
@@ -71,14 +74,6 @@ def training_set(events: Events, space: PhaseSpace) -> tuple[Objects, np.ndarray
         objects, weight = objects[torch.from_numpy(keep)], weight[keep]
     objects.dequantise(torch.Generator().manual_seed(0))
     return objects, weight
-
-
-def fit_channels(space: PhaseSpace, objects: Objects, weight: Tensor, contents: Contents) -> None:
-    """Fit the maps on |w|, with a sample that keeps all events of the rare contents."""
-    rows = contents.rows(objects.content)
-    share = MAP_EVENTS / rows.bincount()[rows]
-    chosen = torch.rand(len(rows), generator=torch.Generator().manual_seed(0)) < share
-    space.fit(objects[chosen], weight[chosen].abs().clamp(min=1e-12))
 
 
 def encode(space: PhaseSpace, objects: Objects) -> tuple[Encoded, Tensor]:

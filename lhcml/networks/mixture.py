@@ -50,14 +50,15 @@ class Mixture(nn.Module):
         atoms, periodic = len(channel.atoms), channel.kind == "periodic"
         spread = max(free - atoms, 1)
         quantiles = (torch.arange(spread) + 0.5) / spread
-        means, weights = torch.zeros(self.components), torch.full((self.components,), 0.01)
+        means, weights = torch.zeros(self.components), torch.full((self.components,), 0.015)
         places = math.tau * (quantiles - 0.5) if periodic else 0.8 * torch.special.ndtri(quantiles)
         means[atoms : atoms + spread] = places
         weights[atoms : atoms + spread] = 1 / spread
         weights *= max(1 - sum(channel.shares), 1e-4)
         weights[:atoms] = torch.tensor(channel.shares).clamp(min=1e-4)
         widths = torch.full_like(means, 1.0 if periodic else 0.65)
-        widths[free : free + channel.anchors] = 0.35
+        widths[free:] = 0.3
+        widths[free : free + channel.anchors] = 0.08
         return torch.cat([weights.log(), means, (widths / WIDEST).logit()])
 
     def _width(self, raw: Tensor) -> Tensor:

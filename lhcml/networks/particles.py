@@ -16,6 +16,9 @@ from lhcml.phasespace.tape import Draw
 ANCHORED_SHARE = 2 / 3  # of a mixture's components, at most
 
 
+ANCHOR_SLACK = 0.05  # an anchor's first component moves this much slower, so it can stay narrow
+
+
 def _weights(*shape: int, inputs: float) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape) * inputs**-0.5)
 
@@ -28,6 +31,7 @@ class ParticleTransformer(Autoregressive):
     visible: Tensor
     local: Tensor
     anchor: Tensor
+    gain: Tensor
     steps: Tensor
 
     def __init__(self, channels: list[Channel], slots: list[int], shape: Shape) -> None:
@@ -65,16 +69,19 @@ class ParticleTransformer(Autoregressive):
 
         # The last components take the anchors in turn. Row 0 of the anchors is "none".
         anchor, bias, self.anchor_offsets = [], [], [0]
-        for channel in channels:
+        gain = torch.ones(size, 3, shape.components)
+        for i, channel in enumerate(channels):
             anchored = min(2 * channel.anchors, int(ANCHORED_SHARE * shape.components))
             free = shape.components - anchored
             anchor.append(
                 [0] * free
                 + [self.anchor_offsets[-1] + 1 + k % channel.anchors for k in range(anchored)]
             )
+            gain[i, 1, free : free + channel.anchors] = ANCHOR_SLACK
             bias.append(self.mixture.initial_output(channel, free))
             self.anchor_offsets.append(self.anchor_offsets[-1] + channel.anchors)
         self.constant("anchor", anchor)
+        self.constant("gain", gain.view(size, -1, 1))
 
         self.particle_embedding = nn.Parameter(0.1 * torch.randn(len(self.starts), 1, width))
         self.value_weight = _weights(len(self.starts), width, values, inputs=4 * values)
@@ -103,7 +110,8 @@ class ParticleTransformer(Autoregressive):
         x = torch.baddbmm(x, self.local_weight[steps, :, :inputs], local).relu_()
         for weight, bias in zip(self.hidden_weights, self.hidden_biases, strict=True):
             x = x + torch.baddbmm(bias[steps], weight[steps], x).relu_()
-        return torch.baddbmm(self.output_bias[steps], self.output_weight[steps], x)
+        gain = self.gain[steps]
+        return torch.baddbmm(self.output_bias[steps] * gain, self.output_weight[steps] * gain, x)
 
     def log_probs(self, batch: Encoded) -> Tensor:
         """Each channel's log density given the earlier ones: (channels, events)."""

@@ -75,7 +75,7 @@ def daughters(decay: Decay, daughter_mass: float) -> Tensor:
 def seen_from_rest(
     others: Tensor, pt: Tensor, azimuth: Tensor, rapidity: Tensor, mass: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The cos θ and φ at which a daughter would fly along each of `others`, (5, objects, events)."""
+    """The cos θ and φ at which a daughter flies along each of `others`, (5, objects, events)."""
     apart, above = others[PHI] - azimuth, others[ETA] - rapidity
     kx = (torch.hypot(mass, pt) * apart.cos() - pt * above.cosh()) / (mass + 1e-9)
     ky, kz = apart.sin(), above.sinh()
@@ -86,8 +86,12 @@ def seen_from_rest(
 def mass_after_radiation(
     others: Tensor, pt: Tensor, azimuth: Tensor, rapidity: Tensor, peak: float
 ) -> Tensor:
-    """The pair's mass at which it would add up to `peak` with each of `others`, taken as massless."""
+    """The pair's mass at which it adds up to `peak` with each of `others`, taken as massless.
+
+    Where that leaves next to nothing, it is the peak itself.
+    """
     along = others[PT] * (others[ETA] - rapidity).cosh()
     across = others[PT] * pt * (others[PHI] - azimuth).cos()
     transverse_mass = (along**2 + pt**2 + 2 * across + peak**2).sqrt() - along
-    return (transverse_mass**2 - pt**2).clamp(min=1).sqrt()
+    squared = transverse_mass**2 - pt**2
+    return torch.where(squared > (peak / 4) ** 2, squared.abs().sqrt(), peak)

@@ -18,12 +18,11 @@ class Gaps:
     """
 
     def __init__(self, start: Tensor, end: Tensor) -> None:
-        rank = torch.arange(len(start), device=start.device)
-        tie = (start[None] == start[:, None]) & (rank[None] < rank[:, None])[..., None]
-        before = (start[None] < start[:, None]) | tie  # [i, j]: interval j starts before i
-        self.start = torch.where(before, end[None], start[:, None]).amax(1).maximum(start)
-        self.width = (end - self.start).clamp(min=0)
-        self.seam = self.start - (before * self.width[None]).sum(1)
+        start, order = start.sort(0)
+        end = end.gather(0, order).cummax(0).values
+        self.start = torch.cat([start[:1], start[1:].maximum(end[:-1])])  # no longer overlapping
+        self.width = end - self.start
+        self.seam = end - self.width.cumsum(0)
         self.total = self.width.sum(0)
 
     def close(self, x: Tensor) -> Tensor:

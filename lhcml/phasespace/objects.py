@@ -43,13 +43,6 @@ class Layout:
     slots: dict[str, int]
     tagged: list[str]
 
-    def __post_init__(self) -> None:
-        if sum(self.slots.values()) > MOST_OBJECTS:
-            raise ValueError(
-                f"the events need {sum(self.slots.values())} object slots ({self.slots}), and the "
-                f"limit is {MOST_OBJECTS}: apply a pT cut, or keep the leading objects"
-            )
-
     @classmethod
     def of(cls, events: Events) -> "Layout":
         """The smallest layout that holds all the events."""

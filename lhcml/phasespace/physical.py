@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lhcml.events.record import LEPTON_MASS, LETTER
-from lhcml.phasespace.cuts import Cuts, separation_name
+from lhcml.phasespace.cuts import Bounds, Cuts, separation_name
 from lhcml.phasespace.decay import (
     AT_REST,
     Decay,
@@ -36,6 +36,22 @@ from lhcml.phasespace.space import PhaseSpace
 from lhcml.phasespace.tape import Tape
 
 SINGLES_ORDER = ("jets", "photons", "muons", "electrons")
+RING = 1.4  # a jet's neighbours are most frequent at about this many radii
+
+
+def _half_chord(radius: float, apart: Tensor) -> Tensor:
+    """Half the length in η of a circle, at a distance in φ from its centre."""
+    return (radius**2 - apart**2).clamp(min=0).sqrt()
+
+
+def _cones(scene: Scene, radii: list[float], apart: list[Tensor], bounds: Bounds) -> Gaps | None:
+    """The η intervals that earlier objects forbid, given the distances to them in φ."""
+    if not any(radii):
+        return None
+    centre = torch.stack([other[ETA] for other in scene.values])
+    half = torch.stack(list(map(_half_chord, radii, apart))) * torch.stack(scene.present)
+    ends = torch.stack([centre - half, centre + half])
+    return Gaps(*(ends if bounds == (None, None) else ends.clamp(*bounds)))
 
 
 class PhysicalSpace(PhaseSpace):
@@ -166,12 +182,16 @@ class PhysicalSpace(PhaseSpace):
         )
 
         apart = [wrap(phi - other[PHI]).abs() for other in scene.values]
-        gaps, halves = self._cones(scene, name, apart)
+        radii = [self.cuts[separation_name(name, other)][0] or 0.0 for other in scene.names]
         context = [log_pt, phi.cos(), phi.sin(), *scene.light_cone(), *ratios]
-        for (other, has), angle, half in zip(leading, apart, halves, strict=False):
-            context += [other[ETA], has * torch.hypot(angle, half).add(0.2).reciprocal(), half]
-        span = Interval(*self.cuts[f"eta_{letter}"], gaps=gaps)
-        eta = tape.step(f"eta_{label}", span, context, [other[ETA] for other, _ in leading])
+        anchors = []
+        for (other, has), angle, radius in zip(leading, apart, radii, strict=False):
+            ring = _half_chord(RING * radius, angle) * has
+            context += [other[ETA], has / (angle + 0.3), _half_chord(radius, angle) * has, ring]
+            anchors += [other[ETA] - ring, other[ETA] + ring]
+        bounds = self.cuts[f"eta_{letter}"]
+        span = Interval(*bounds, gaps=_cones(scene, radii, apart, bounds))
+        eta = tape.step(f"eta_{label}", span, context, anchors)
 
         closeness = [
             has / (torch.hypot(angle, eta - other[ETA]) + 0.2)
@@ -196,22 +216,6 @@ class PhysicalSpace(PhaseSpace):
             else torch.zeros_like(pt)
         )
         return torch.stack([pt, eta, phi, mass, tag])
-
-    def _cones(
-        self, scene: Scene, name: str, apart: list[Tensor]
-    ) -> tuple[Gaps | None, list[Tensor]]:
-        """The η intervals that earlier objects forbid at this φ, and each one's half width."""
-        radii = [self.cuts[separation_name(name, other)][0] or 0.0 for other in scene.names]
-        halves = [
-            (radius**2 - angle**2).clamp(min=0).sqrt() * has
-            for radius, angle, has in zip(radii, apart, scene.present, strict=True)
-        ]
-        if not any(radii):
-            return None, halves
-        centre, half = torch.stack([other[ETA] for other in scene.values]), torch.stack(halves)
-        ends = torch.stack([centre - half, centre + half])
-        bounds = self.cuts[f"eta_{LETTER[name]}"]
-        return Gaps(*(ends if bounds == (None, None) else ends.clamp(*bounds))), halves
 
     def _balance(self, tape: Tape, scene: Scene, label: str) -> tuple[Tensor, Tensor]:
         """The px and py that bring the scene's total to the drawn one."""
@@ -251,7 +255,7 @@ class PhysicalSpace(PhaseSpace):
 
         own += [log_scale(mass), pt / torch.hypot(pt, mass + 1e-9), azimuth.cos(), azimuth.sin()]
         cosines, angles = seen_from_rest(others, pt, azimuth, rapidity, mass)
-        radiated = 1 / ((mass - masses).abs() / peak + 0.05)
+        radiated = (masses < 0.999 * peak) / ((mass - masses).abs() / peak + 0.05) + 0.5
         cos_theta = tape.step(
             f"costheta_{label}", Interval(0.0, 1.0), [*own, *radiated], list(cosines)
         )

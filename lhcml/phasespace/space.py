@@ -41,8 +41,9 @@ class PhaseSpace(ABC):
         return self.cuts.passes(objects, self.layout)
 
     def fit(self, objects: Objects, weight: Tensor) -> Self:
-        """Fit the channels to events with positive weights."""
-        tape = Fitter(objects, self.coordinates(objects)[0], weight, self.linear)
+        """Fit the channels to events, on the sizes of their weights."""
+        size = weight.abs().clamp(min=1e-12)
+        tape = Fitter(objects, self.coordinates(objects)[0], size, self.linear)
         self.walk(tape)
         self.channels = tape.channels
         return self

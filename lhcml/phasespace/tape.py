@@ -23,6 +23,7 @@ from lhcml.phasespace.spline import fit_knots
 Draw: TypeAlias = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 ATOM_SHARE, ATOM_COUNT = 0.002, 5
 CONTEXT_LIMIT = 8.0  # standard deviations
+FARTHEST_ANCHOR = math.pi  # further out, a component's leftover weight would swamp the true tail
 
 
 class Tape(ABC):
@@ -69,7 +70,7 @@ class Tape(ABC):
             scaled = ((scaled - mean) / scale).nan_to_num().clamp(-CONTEXT_LIMIT, CONTEXT_LIMIT)
         if anchors:
             places = channel.to_gaussian(domain.forward(torch.stack(list(anchors)))[0])[0].float()
-            places = places.nan_to_num().clamp(-4, 4)
+            places = places.nan_to_num().clamp(-FARTHEST_ANCHOR, FARTHEST_ANCHOR)
         return scaled, places
 
 

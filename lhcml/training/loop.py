@@ -14,6 +14,7 @@ from lhcml.training.schedule import Budget, Schedule
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.1, 8000
 AVERAGED_SHARE = 0.05  # the running average of the weights spans this share of the steps so far
+NEGATIVE_HEADROOM = 3.0  # nats
 REPORT_SECONDS = 0.3
 EVALUATION_BATCH = 2048
 
@@ -93,11 +94,8 @@ class _Run:
         if self.signed:
             # A negative weight rewards a loss without bound. No true density makes such an event
             # far less likely than all the positive ones, so the reward ends there.
-            losses = losses.minimum(
-                torch.where(
-                    weight < 0, losses.detach().masked_fill(weight < 0, -math.inf).max(), math.inf
-                )
-            )
+            cap = losses.detach().masked_fill(weight < 0, -math.inf).max() + NEGATIVE_HEADROOM
+            losses = torch.where((weight < 0) & cap.isfinite(), losses.minimum(cap), losses)
         return losses * weight
 
     def step(self) -> None:
@@ -126,11 +124,9 @@ class _Run:
         total = sum(self._weighted_losses(rows).sum() for rows in self.validation_rows.split(size))
         self.module.train()
         self.load(current)
-        return float(total) / len(self.validation_rows) / self.validation_scale()
-
-    def validation_scale(self) -> float:
-        """The held-out events' mean weight, kept positive."""
-        return max(float(self.weight[self.validation_rows].mean()), 0.1)
+        # A few held-out events of either sign may sum to nothing, so their mean weight has a floor.
+        mean_weight = max(float(self.weight[self.validation_rows].mean()), 0.1)
+        return float(total) / len(self.validation_rows) / mean_weight
 
 
 def train(

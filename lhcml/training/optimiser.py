@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from lhcml.training import devices
 
 MOMENTUM, MEMORY = 0.9, 0.99
+LONGEST_SIDE = 192  # a longer side of a matrix is not rotated: it would cost more than it gains
 REFRESH_STEPS = 40  # between updates of the bases; fewer early on
 
 
@@ -13,26 +14,35 @@ class _Basis:
     """The running eigenvectors of G Gᵀ and Gᵀ G, for a stack of matrices."""
 
     def __init__(self, weight: Tensor) -> None:
-        eyes = [
-            torch.eye(size, device=weight.device).expand(*weight.shape[:-2], -1, -1)
-            for size in weight.shape[-2:]
-        ]
-        self.moments = [torch.zeros(eye.shape, device=weight.device) for eye in eyes]
-        self.left, self.right = (eye.clone() for eye in eyes)
+        *stack, rows, columns = weight.shape
+        sizes = {
+            side: size
+            for side, size in (("left", rows), ("right", columns))
+            if size <= LONGEST_SIDE
+        }
+        self.vectors = {
+            side: torch.eye(size, device=weight.device).repeat(*stack, 1, 1)
+            for side, size in sizes.items()
+        }
+        self.moments = {side: torch.zeros_like(vectors) for side, vectors in self.vectors.items()}
 
-    def observe(self, gradient: Tensor) -> None:
-        self.moments[0].lerp_(gradient @ gradient.mT, 1 - MEMORY)
-        self.moments[1].lerp_(gradient.mT @ gradient, 1 - MEMORY)
+    def observe(self, g: Tensor) -> None:
+        for side, moment in self.moments.items():
+            moment.lerp_(g @ g.mT if side == "left" else g.mT @ g, 1 - MEMORY)
 
     def into(self, x: Tensor) -> Tensor:
-        return self.left.mT @ x @ self.right
+        for side, vectors in self.vectors.items():
+            x = vectors.mT @ x if side == "left" else x @ vectors
+        return x
 
     def back(self, x: Tensor) -> Tensor:
-        return self.left @ x @ self.right.mT
+        for side, vectors in self.vectors.items():
+            x = vectors @ x if side == "left" else x @ vectors.mT
+        return x
 
     def refresh(self) -> None:
         """One round of orthogonal iteration. Cholesky QR runs batched on every device."""
-        for moment, vectors in zip(self.moments, (self.left, self.right), strict=True):
+        for moment, vectors in zip(self.moments.values(), self.vectors.values(), strict=True):
             size = moment.diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None]
             image = (moment / (size + 1e-30)) @ vectors + 1e-5 * vectors
             image = image.to(devices.for_float64(image.device)).double()
