@@ -24,8 +24,8 @@ SCAN = [
 ]
 # name: (a preset, or a flow's settings and coordinates; seconds of training)
 CONTENDERS = {
-    "JetGPT default": ("default", (6, 24, 60, 120)),
-    "JetGPT thesis": ("thesis", (240,)),
+    "JetGPT default": ("default", (6, 12, 24, 60)),
+    "JetGPT thesis": ("thesis", (60,)),
     "Coupling flow": ((COUPLING, "thesis"), (60, 240)),
     "Autoregressive flow": ((AUTOREGRESSIVE, "thesis"), (60, 240)),
     "Coupling flow, our coordinates": ((COUPLING, "physical"), (60,)),

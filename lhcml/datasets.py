@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import awkward as ak
 import numpy as np
 
 from lhcml import shipped
@@ -21,4 +22,6 @@ def zjets(jets: int | Sequence[int] = 3) -> Events:
         raise ValueError(
             f"the shipped samples have 0 to 5 jets, not {jets!r}; simulate makes others"
         )
-    return read([shipped.folder("data") / f"zjets_{n}j.parquet" for n in asked])
+    events = read([shipped.folder("data") / f"zjets_{n}j.parquet" for n in asked])
+    # No recorded sum of weights: any slice of these events is a sample in its own right.
+    return ak.Array(events.layout, attrs={"provenance": events.attrs["provenance"]})

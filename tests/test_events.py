@@ -98,11 +98,12 @@ def test_normalise_uses_the_sum_from_before_the_selection(by_hand):
 
 
 def test_each_part_of_a_split_normalises_to_the_full_yield(mixed):
-    parts = lhcml.split(mixed)
-    for part in parts:
-        assert ak.sum(lhcml.normalise(part, cross_section=2, luminosity=5).weight) == pytest.approx(
-            10 * ak.sum(mixed.weight) / mixed.attrs["sum_of_weights"]
-        )
+    selected = lhcml.select_zjets(mixed)
+    efficiency = ak.sum(selected.weight) / ak.sum(mixed.weight)
+    for events, share in ((mixed, 1), (selected, efficiency)):
+        for part in lhcml.split(events):
+            scaled = lhcml.normalise(part, cross_section=2, luminosity=5)
+            assert ak.sum(scaled.weight) == pytest.approx(10 * share)
 
 
 def test_normalise_like_events_or_a_model(model, mixed):

@@ -44,6 +44,16 @@ print(drawn, *sums, histograms.Get("Same/n_jets").GetBinError(2))
     np.testing.assert_allclose(last_numbers(run("python", "-c", script)), expected)
 
 
+def test_files_merged_by_hadd_add_their_sums_of_weights(mixed, tmp_path):
+    selected = lhcml.select_zjets(mixed)
+    for name in ("a.root", "b.root"):
+        lhcml.write(selected, tmp_path / name)
+    run("hadd", tmp_path / "both.root", tmp_path / "a.root", tmp_path / "b.root")
+    both = lhcml.read(tmp_path / "both.root")
+    assert len(both) == 2 * len(selected)
+    assert both.attrs["sum_of_weights"] == pytest.approx(2 * selected.attrs["sum_of_weights"])
+
+
 @pytest.mark.filterwarnings("ignore:Missing")
 def test_coffea_opens_our_files_as_nanoaod(mixed, tmp_path):
     from coffea.nanoevents import NanoAODSchema, NanoEventsFactory

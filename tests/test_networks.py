@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -9,6 +10,8 @@ from lhcml.networks.attention import Transformer
 from lhcml.networks.mixture import Mixture
 from lhcml.phasespace.channels import Channel
 from lhcml.phasespace.objects import Objects
+from lhcml.training.loop import _Run
+from lhcml.training.optimiser import Soap
 
 
 def scrambled(module):
@@ -118,3 +121,31 @@ def test_mixture_is_normalised_and_draws_follow_it(kind, atoms):
     )
     below = torch.searchsorted(value[state == 0].sort()[0], x + reach / 6000) / size
     torch.testing.assert_close(below, cells.cumsum(0), atol=0.006, rtol=0)
+
+
+def test_a_training_step_stays_on_its_device_and_never_waits_for_it(untrained, mixed):
+    """A CUDA graph needs both. Tensors on the meta device have no values, so a wait would raise."""
+    space, network = untrained._fitted.space, copy.deepcopy(untrained._fitted.network).to("meta")
+    objects = Objects.of(mixed[:200], space.layout)
+    run = _Run(
+        untrained._fitted.network,
+        preparation.encode(space, objects)[0],
+        torch.ones(200),
+        untrained.preset.recipe,
+    )
+    run.module, run.optimiser, run.signed = network, Soap(network), True
+    run.parameters = run.average = run.optimiser.parameters
+    run.data = [column.to("meta") for column in run.data]
+    for name in ("weight", "rows", "average_rate", "loss_sum"):
+        setattr(run, name, getattr(run, name).to("meta"))
+    for _ in range(2):
+        run.optimiser.prepare(1e-3, 1e-3)
+        run.step()
+    assert run.loss_sum.is_meta
+
+    objects = Objects(
+        {name: x.to("meta") for name, x in objects.values.items()}, objects.content.to("meta")
+    )
+    if not space.linear:
+        assert copy.deepcopy(space).encode(objects)[1].is_meta
+        assert space.inside(objects).is_meta

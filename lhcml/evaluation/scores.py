@@ -139,9 +139,8 @@ class Scores:
         return float(np.average(~inside, weights=np.abs(sample.weight)))
 
     def _scaled(self, x: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        like = self._features[self.reference][
-            :, [list(self.observables).index(name) for name in names]
-        ]
+        columns = [list(self.observables).index(name) for name in names]
+        like = self._features[self.reference][:, columns]
         return distances.standardised(
             x, like, np.array([self.observables[name].unit == "GeV" for name in names])
         )
@@ -159,12 +158,10 @@ class Scores:
         etas = np.array([name.startswith("eta") for name in names])
 
         def place(sample: Sample) -> np.ndarray:
-            x = self._scaled(matrix(sample, self.observables, names), names)
-            signed = matrix(
-                sample, self.observables, [name for name in names if name.startswith("eta")]
+            x = matrix(sample, self.observables, names)
+            return np.where(etas, np.nan_to_num(np.abs(x)), self._scaled(x, names)).astype(
+                np.float32
             )
-            x[:, etas] = np.nan_to_num(np.abs(signed))
-            return x.astype(np.float32)
 
         reference, training = self._subsets[self.reference], place(self.samples[self.training])
         true = (place(reference), reference.weight)
@@ -199,12 +196,10 @@ class Scores:
             column = {"events": float(len(self.samples[name]))}
             for measure, (value, error) in with_errors.items():
                 column |= {measure: value, f"{measure} error": error}
+            pulls = self.tails[[("upper σ", name), ("lower σ", name)]]
             columns[name] = column | {
                 "outside cuts": self._outside(name),
-                "worst tail σ": self.tails[[("upper σ", name), ("lower σ", name)]]
-                .abs()
-                .max()
-                .max(),
+                "worst tail σ": pulls.abs().max(axis=None),
                 "mean χ²/bin": self.chi2[name].mean(),
             }
         return pd.DataFrame(columns)

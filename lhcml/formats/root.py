@@ -9,6 +9,7 @@ import awkward as ak
 import numpy as np
 import uproot
 
+from lhcml.events.joining import joined_attrs
 from lhcml.events.record import COLLECTIONS, Events
 from lhcml.formats import root_layouts
 from lhcml.formats.request import Request, counted, read_notes, with_notes, write_notes
@@ -37,11 +38,7 @@ def read(path: Path, request: Request) -> Iterator[Events]:
             )
         name = _tree_name(file, request.tree)
         tree, total = file[name], file[name].num_entries
-        notes = (
-            read_notes(str(file[NOTES]))
-            if NOTES in file and name == TREE and not request.branches
-            else None
-        )
+        notes = _notes(file) if name == TREE and not request.branches else None
         layout = root_layouts.plan(tree, request, notes and notes["branches"])
         whole_sum = root_layouts.sum_before_skim(file, tree, request)
         for start, stop in request.spans(total):
@@ -52,6 +49,16 @@ def read(path: Path, request: Request) -> Iterator[Events]:
                 yield counted(
                     events, whole_sum and whole_sum * ((stop - start) / total if total else 1)
                 )
+
+
+def _notes(file: Any) -> dict[str, Any] | None:
+    """Our notes, if we wrote the file. hadd keeps each input's as a cycle, and those add up."""
+    cycles = [read_notes(str(file[key])) for key in file.keys(filter_name=NOTES, recursive=False)]
+    return (
+        {**cycles[0], "attrs": joined_attrs([notes["attrs"] for notes in cycles])}
+        if cycles
+        else None
+    )
 
 
 def _tree_name(file: Any, wanted: str | None) -> str:

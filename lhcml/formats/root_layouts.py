@@ -60,26 +60,25 @@ def columns(tree: Any, names: Sequence[str], start: int, stop: int) -> dict[str,
     return {name: tree[name].array(entry_start=start, entry_stop=stop) for name in names}
 
 
+def _branch_names(tree: Any) -> list[str]:
+    """A TTree's branches at any depth, as Delphes splits them, or an RNTuple's top fields."""
+    return list(
+        tree.keys(full_paths=False) if hasattr(tree, "branches") else tree.keys(recursive=False)
+    )
+
+
 def sum_before_skim(file: Any, tree: Any, request: Request) -> float | None:
     """The generator's sum of weights, where the file stores it.
 
     ATLAS repeats a whole dataset's sum in each of its files, so there it counts once.
     """
     if "Runs" in file:
-        runs = file["Runs"]
-        found = [name for name in ("genEventSumw", "genEventSumw_") if name in runs.keys()]  # noqa: SIM118
-        if found and runs.num_entries:
-            return (
-                float(
-                    sum(
-                        ak.sum(values)
-                        for values in columns(runs, found, 0, runs.num_entries).values()
-                    )
-                )
-                or None
-            )
-    if "mcWeight" in tree.keys() and tree.num_entries:  # noqa: SIM118
-        for name in {"SumWeights", "sum_of_weights"} & set(tree.keys()):
+        for name in {"genEventSumw", "genEventSumw_"}.intersection(_branch_names(file["Runs"])):
+            if total := float(ak.sum(file["Runs"][name].array())):
+                return total
+    names = _branch_names(tree)
+    if "mcWeight" in names and tree.num_entries:
+        for name in {"SumWeights", "sum_of_weights"}.intersection(names):
             first = columns(tree, [name, "mcWeight"], 0, _PROBE)
             if ak.any(first["mcWeight"] != 0) and first[name][0] > 0:
                 total = float(first[name][0])
@@ -91,13 +90,14 @@ def sum_before_skim(file: Any, tree: Any, request: Request) -> float | None:
 
 def plan(tree: Any, request: Request, own: Mapping[str, str] | None) -> Plan:
     """How to read a tree. `own` is the mapping that one of our files stores."""
-    names = list(
-        tree.keys(full_paths=False) if hasattr(tree, "branches") else tree.keys(recursive=False)
-    )
+    names = _branch_names(tree)
     if request.unit not in (None, "GeV", "MeV"):
         raise ValueError(f"unit must be 'GeV' or 'MeV', not {request.unit!r}")
+    extra = [request.extra] if isinstance(request.extra, str) else request.extra
     if own:
-        return Plan({}, carried=dict(own), own=True)
+        result = Plan({}, carried=dict(own), own=True)
+        _add_extras(result, extra, names)
+        return result
     given = {
         key: [value] if isinstance(value, str) else list(value)
         for key, value in (request.branches or {}).items()
@@ -126,7 +126,7 @@ def plan(tree: Any, request: Request, own: Mapping[str, str] | None) -> Plan:
         _add_tags(result, tree, names)
     if "weight" not in mapped:
         _add_weights(result, tree, names)
-    _add_extras(result, [request.extra] if isinstance(request.extra, str) else request.extra, names)
+    _add_extras(result, extra, names)
     result.check()
     return result
 
@@ -148,10 +148,11 @@ def _recognise(names: list[str]) -> dict[str, list[str]]:
             del found["type"]
         elif any(key.startswith(("muons", "electrons")) for key in sources):
             continue
+        unneeded = ["energy"] if collection != "jets" or found["mass"] else []
+        unneeded += ["px", "py", "pz"] if found["pt"] and found["eta"] and found["phi"] else []
         if found["pt"] or found["px"]:
-            sources |= {
-                f"{collection}.{field}": branch for field, branch in found.items() if branch
-            }
+            kept = [field for field in found if found[field] and field not in unneeded]
+            sources |= {f"{collection}.{field}": found[field] for field in kept}
     for patterns in _MET:
         found = {f"met.{field}": _find(pattern, names) for field, pattern in patterns.items()}
         if all(found.values()):
@@ -203,16 +204,13 @@ def _add_extras(plan: Plan, patterns: Sequence[str], names: list[str]) -> None:
         if not matches:
             raise ValueError(_unknown(pattern, names))
         for name in matches:
-            key = name
+            key, shadows = name, False
             for collection, prefix in prefixes.items():
-                if (match := re.fullmatch(f"(?:{prefix})[_.](.+)", name, re.IGNORECASE)) and match[
-                    1
-                ] != "n":
-                    key = f"{collection}.{match[1]}"
-            # What is already read under its own name, or would shadow a coordinate, stays out.
-            if key not in plan.sources and (
-                key == name or key.rpartition(".")[2].lower() not in KINEMATICS
-            ):
+                match = re.fullmatch(f"(?:{prefix})[_.](.+)", name, re.IGNORECASE)
+                if match and match[1] != "n":
+                    key, shadows = f"{collection}.{match[1]}", match[1].lower() in KINEMATICS
+            # What is already read, or would shadow a coordinate, stays out.
+            if not (shadows or key in plan.sources or name in plan.carried.values()):
                 plan.carried[key] = name
 
 

@@ -1,5 +1,6 @@
 """Building events from a tree's branches, once it is known which holds what."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,14 +44,7 @@ class Plan:
 
     def names(self) -> list[str]:
         """All branches to read."""
-        return list(
-            dict.fromkeys(
-                [
-                    *(name for group in self.sources.values() for name in group),
-                    *self.carried.values(),
-                ]
-            )
-        )
+        return list(dict.fromkeys(itertools.chain(*self.sources.values(), self.carried.values())))
 
     def check(self) -> None:
         """Refuse a mapping that does not make whole objects."""
@@ -90,40 +84,38 @@ class Plan:
         groups = {key: [branches[name] for name in group] for key, group in self.sources.items()}
         carried = {key: branches[name] for key, name in self.carried.items()}
         for name in self.collections():
-            lists = {part: _lists(group) for part, group in _take(groups, name).items()}
-            extra = {part: _lists([values]) for part, values in _take(carried, name).items()}
-            counts = np.asarray(ak.num(next(iter((lists or extra).values()))))
-            for part, values in (lists | extra).items():
-                if not np.array_equal(np.asarray(ak.num(values)), counts):
-                    raise ValueError(
-                        f"the branch for {name}.{part} has another number of entries than the "
-                        f"other {name} branches"
-                    )
-            flat = {part: np.asarray(ak.flatten(values)) for part, values in lists.items()}
-            columns = (self._objects(name, flat) if flat else {}) | {
-                part: ak.flatten(x) for part, x in extra.items()
-            }
-            fields |= (
-                _by_flavour(columns, flat["type"], counts)
-                if name == "leptons"
-                else {name: record.collection(columns, counts)}
-            )
-        if met := {
-            part: self.scale ** (part != "phi") * _scalars(group[0])
-            for part, group in _take(groups, "met").items()
-        }:
-            polar = "pt" in met and "phi" in met
-            pt, phi = (
-                (met["pt"], met["phi"])
-                if polar
-                else (np.hypot(met["px"], met["py"]), np.arctan2(met["py"], met["px"]))
-            )
-            fields["met"] = record.missing_momentum(pt, phi)
+            fields |= self._collection(name, _take(groups, name), _take(carried, name))
+        if met := _take(groups, "met"):
+            fields["met"] = self._met({part: _scalars(group[0]) for part, group in met.items()})
         elif self.own and (met := _take(carried, "met")):
             fields["met"] = record.missing_momentum(**met)
         if "weight" in groups:
             fields["weight"] = np.prod([_scalars(factor, 1.0) for factor in groups["weight"]], 0)
         return record.make_events(fields | carried)
+
+    def _collection(
+        self, name: str, groups: dict[str, list[ak.Array]], carried: dict[str, ak.Array]
+    ) -> dict[str, ak.Array]:
+        """One collection or, for "leptons", two."""
+        lists = {part: _lists(group) for part, group in groups.items()}
+        lists |= {part: _lists([values]) for part, values in carried.items()}
+        counts = np.asarray(ak.num(next(iter(lists.values()))))
+        for part, values in lists.items():
+            if not np.array_equal(np.asarray(ak.num(values)), counts):
+                raise ValueError(f"{name}.{part} has another length than the other {name} branches")
+        raw = {part: np.asarray(ak.flatten(lists[part])) for part in groups}
+        columns = self._objects(name, raw) if raw else {}
+        columns |= {part: ak.flatten(lists[part]) for part in carried}
+        if name == "leptons":
+            return _by_flavour(columns, raw["type"], counts)
+        return {name: record.collection(columns, counts)}
+
+    def _met(self, x: dict[str, np.ndarray]) -> ak.Array:
+        if "pt" in x and "phi" in x:
+            return record.missing_momentum(self.scale * x["pt"], x["phi"])
+        return record.missing_momentum(
+            self.scale * np.hypot(x["px"], x["py"]), np.arctan2(x["py"], x["px"])
+        )
 
     def _objects(self, name: str, raw: dict[str, np.ndarray]) -> dict[str, Any]:
         x = {
