@@ -85,6 +85,12 @@ def test_darkmachines_values(read):
     )
 
 
+def test_darkmachines_events_go_on_to_root(read, tmp_path):
+    events = read(CSV, "a.csv")
+    lhcml.write(events, tmp_path / "a.root")
+    assert_same(lhcml.read(tmp_path / "a.root"), events)
+
+
 def test_lhe_values(read):
     events = read(LHE, "a.lhe.gz")
     assert (events.muons[["pt", "charge"]].tolist(), events.electrons.charge.tolist()) == (
@@ -115,8 +121,8 @@ def test_files_as_people_save_them(read, name, how):
         (CSV[:-10], "a.csv", "line 3: found 22 fields"),
         (CSV.replace("0.5;", "0,5;"), "a.csv", "line 1: .*decimals written with commas"),
         (CSV.replace("g,", "tau,"), "a.csv", "line 3: unknown object type 'tau'"),
-        (CSV.replace("40000", "4O000"), "a.csv", "line 1: field 4, '4O000', is no number"),
-        (CSV.replace("9000,0", "nan,0"), "a.csv", "line 3: .*not finite"),
+        (CSV.replace("40000", "4O000"), "a.csv", "line 1: field 4, '4O000', is no finite number"),
+        (CSV.replace("9000,0", "nan,0"), "a.csv", "line 3: .*no finite number"),
         (CSV + "4;a;1;1;1" + ";j,1,1,1,1" * 10_001, "a.csv", "line 4: .*at most 10,000"),
         (CSV + "x" * 2_000_000, "a.csv", "line 4 is longer than the limit"),
         ("just words\n", "a.csv", "holds no line of the form"),

@@ -23,92 +23,91 @@ MEV = 1e3
 GROUP = 5  # fields before the objects, and in each object
 TYPES = ("j", "b", "m-", "m+", "e-", "e+", "g")
 TYPES_OF = {"muons": (2, 3), "electrons": (4, 5), "photons": (6, 6), "jets": (0, 1)}
-CODES = {spelling: code for code, name in enumerate(TYPES) for spelling in (name, name.upper())}
 PLAIN_NAME = re.compile(r"\w[\w .+-]*")  # neither a separator nor a spreadsheet's formula
-NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.]*(e[-+]?\d+)?\s*", re.IGNORECASE)
-Row = tuple[int, list[str]]
+NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)? *", re.IGNORECASE | re.ASCII)
 
 
 def read(path: Path, request: Request) -> Iterator[Events]:
     """b-jets become tagged jets. The two IDs ride along as `event_id` and `process`."""
     for rows in text.in_chunks(_rows(path), request.step):
         try:
-            yield counted(_events([fields for _, fields in rows]))
-        except (ValueError, KeyError, OverflowError):
-            for number, fields in rows:
-                if problem := _problem(fields):
+            events = _events([line for _, line in rows])
+        except ValueError:
+            for number, line in rows:
+                if problem := _problem(line.split(",")):
                     raise ValueError(f"line {number}: {problem}") from None
             raise
+        yield counted(events)
 
 
-def _rows(path: Path) -> Iterator[Row]:
-    """Each event's fields, whichever of ; , or a tab divides them. Lines of words come first."""
+def _rows(path: Path) -> Iterator[tuple[int, str]]:
+    """Each event's line, with commas for whichever of ; , or a tab divides its fields.
+
+    Titles and headers, which hold hardly a number, may come first.
+    """
     started = False
     for number, line in text.lines(path):
         line = line.replace(";", ",").replace("\t", ",").replace('"', "").rstrip(", ")
-        fields = line.split(",")
-        if not line or (not started and sum(map(bool, map(NUMBER.fullmatch, fields))) < 2):
+        started = started or sum(bool(NUMBER.fullmatch(field)) for field in line.split(",")) > 1
+        if not (line and started):
             continue
-        started = True
-        if len(fields) % GROUP or len(fields) > GROUP * (MOST_OBJECTS + 1):
+        fields = line.count(",") + 1
+        if fields % GROUP or fields > GROUP * (MOST_OBJECTS + 1):
             raise ValueError(
-                f"line {number}: found {len(fields)} fields, and expected 5, then 5 for each of "
-                "at most "
-                f"{MOST_OBJECTS:,} objects; is the line cut off, or are decimals written with "
-                "commas?"
+                f"line {number}: found {fields} fields, and expected 5, then 5 for each of at most "
+                f"{MOST_OBJECTS:,} objects; is it cut off, or are decimals written with commas?"
             )
-        yield number, fields
+        yield number, line
     if not started:
         raise ValueError(
-            "it holds no line of the form 'event ID; process ID; weight; MET; METphi; "
-            "j,E,pT,eta,phi; ...'"
+            "it holds no line of the form "
+            "'event ID; process ID; weight; MET; METphi; j,E,pT,eta,phi; ...'"
         )
 
 
 def _problem(fields: list[str]) -> str | None:
     """What is wrong with one event's fields."""
-    for i, field in enumerate(fields):
-        if i == 0 and not re.fullmatch(r"\s*[-+]?\d{1,18}\s*", field):
-            return f"the event ID {field[:40]!r} is no whole number"
-        if i and i % GROUP == 0 and field.strip() not in CODES:
+    if not re.fullmatch(r" *[-+]?[0-9]{1,18} *", fields[0]):
+        return f"the event ID {fields[0][:40]!r} is no whole number"
+    for i, field in enumerate(fields[2:], 2):
+        if i % GROUP == 0 and field.strip(" ").lower() not in TYPES:
             return f"unknown object type {field[:40]!r}; the types are {', '.join(TYPES)}"
-        if i > 1 and i % GROUP:
-            try:
-                if not math.isfinite(float(field)):
-                    return f"field {i + 1}, {field!r}, is not finite"
-            except ValueError:
-                return f"field {i + 1}, {field[:40]!r}, is no number"
+        if i % GROUP and not (NUMBER.fullmatch(field) and math.isfinite(float(field))):
+            return f"field {i + 1}, {field[:40]!r}, is no finite number"
     return None
 
 
-def _events(rows: list[list[str]]) -> Events:
-    objects = [field for fields in rows for field in fields[GROUP:]]
-    weight, met, met_phi = head = np.array(
-        [[fields[i] for fields in rows] for i in (2, 3, 4)], np.float64
-    )
-    energy, pt, eta, phi = body = np.array([objects[i::GROUP] for i in range(1, GROUP)], np.float64)
-    if not (np.isfinite(head).all() and np.isfinite(body).all()):
-        raise ValueError("a value is not finite")
-    code = np.array([CODES[name.strip()] for name in objects[::GROUP]], np.int32)
+def _events(lines: list[str]) -> Events:
+    split = pc.split_pattern(pa.array(lines, pa.large_string()), ",")
+    fields, offsets = pc.ascii_trim(split.flatten(), " "), np.asarray(split.offsets)
+    heads = offsets[:-1]
+    objects = np.setdiff1d(np.arange(0, offsets[-1], GROUP), heads, assume_unique=True)
+
+    def numbers(positions: np.ndarray, kind: str = "float64") -> np.ndarray:
+        values = np.asarray(pc.ascii_ltrim(fields.take(positions), "+").cast(kind))
+        if not np.isfinite(values).all():
+            raise ValueError("a value is not finite")
+        return values
+
+    weight, met, met_phi = (numbers(heads + i) for i in range(2, GROUP))
+    energy, pt, eta, phi = (numbers(objects + i) for i in range(1, GROUP))
+    types = pc.index_in(pc.ascii_lower(fields.take(objects)), pa.array(TYPES, pa.large_string()))
+    if types.null_count:
+        raise ValueError("an object's type is unknown")
+    code = np.asarray(types)
     with np.errstate(over="ignore", invalid="ignore"):
         mass = np.sqrt(np.fmax(energy**2 - (pt * np.cosh(eta)) ** 2, 0))
-    columns = {
-        "pt": pt / MEV,
-        "eta": eta,
-        "phi": phi,
-        "mass": mass / MEV,
-        "btag": code == 1,
-        "charge": 2 * (code % 2) - 1,
-    }
-    event = np.repeat(np.arange(len(rows)), [len(fields) // GROUP - 1 for fields in rows])
+    columns = {"pt": pt / MEV, "eta": eta, "phi": phi, "mass": mass / MEV}
+    columns |= {"btag": code == 1, "charge": 2 * (code % 2) - 1}
+    event = np.repeat(np.arange(len(lines)), np.diff(offsets) // GROUP - 1)
     kinds = {name: np.isin(code, codes) for name, codes in TYPES_OF.items()}
     return record.make_events(
         {
-            **text.collections(columns, kinds, event, len(rows)),
+            **text.collections(columns, kinds, event, len(lines)),
             "met": record.missing_momentum(met / MEV, met_phi),
             "weight": weight,
-            "event_id": np.array([int(fields[0]) for fields in rows], np.int64),
-            "process": ak.Array([fields[1].strip() for fields in rows]),
+            "event_id": numbers(heads, "int64"),
+            "process": ak.drop_none(ak.from_arrow(fields.take(heads + 1))),
         }
     )
 
