@@ -52,6 +52,9 @@ def test_root_files_are_ttrees_with_nanoaod_names(mixed, tmp_path):
             "nJet",
             "Muon_charge",
             "genWeight",
+            "run",
+            "luminosityBlock",
+            "event",
             *kinematics,
         }
         assert file["Events"]["nJet"].array().tolist() == ak.num(mixed.jets).tolist()

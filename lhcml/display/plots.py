@@ -156,7 +156,7 @@ def loss_figure(history: "History", title: str) -> StyledFigure:
         )
         axes.plot(history.seconds, history.training, ".-", color=TRAINING_COLOUR, label="Training")
         axes.plot(history.seconds, history.validation, ".-", color=COLOURS[0], label="Held out")
-        axes.set(xlabel="Time [s]", ylabel="Loss an event")
+        axes.set(xlabel="Time [s]", ylabel="Loss [nats/event]")
         axes.set_title(title, loc="left")
         if len(history.seconds) > 6:
             axes.set_ylim(*_late_range([*history.training[3:], *history.validation[3:]]))

@@ -90,9 +90,11 @@ def write(chunks: Iterator[Events], path: Path, rntuple: bool = False) -> None:
     first = next(chunks)
     branches = _branch_names(first)
     attrs: list[dict[str, Any]] = []
+    written = 0
     with uproot.recreate(path, compression=COMPRESSION) as file:
         for events in itertools.chain([first], chunks):
-            columns = _columns(events, branches, rntuple)
+            columns = _identifiers(written, len(events)) | _columns(events, branches, rntuple)
+            written += len(events)
             if not attrs:
                 if rntuple:
                     tree = file.mkrntuple(TREE, ak.zip(columns, depth_limit=1).layout.form)
@@ -131,6 +133,13 @@ def _branch_names(events: Events) -> dict[str, str]:
     if clashes := sorted({name for name in taken if taken.count(name) > 1}):
         raise ValueError(f"two fields would both be the branch {clashes[0]}: rename or remove one")
     return names
+
+
+def _identifiers(before: int, size: int) -> dict[str, ak.Array]:
+    """The numbering that NanoAOD's readers insist on, for events that bring none of their own."""
+    ones = ak.Array(np.ones(size, np.uint32))
+    numbers = ak.Array(np.arange(before + 1, before + size + 1, dtype=np.uint64))
+    return {"run": ones, "luminosityBlock": ones, "event": numbers}
 
 
 def _columns(events: Events, branches: Mapping[str, str], rntuple: bool) -> dict[str, ak.Array]:

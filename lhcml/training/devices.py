@@ -27,7 +27,9 @@ def describe(device: torch.device) -> str:
     """The device, in words."""
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
-    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else "mps (Apple GPU)"
+    return (
+        f"cpu (threads: {torch.get_num_threads()})" if device.type == "cpu" else "mps (Apple GPU)"
+    )
 
 
 def for_float64(device: torch.device) -> torch.device:
