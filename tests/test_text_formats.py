@@ -52,6 +52,7 @@ SAVED_CSV = {
     "spreadsheet": lambda text: "\n".join(
         ",".join(f'"{cell}"' for cell in line.split(";")) + ",,," for line in text.split("\n")
     ),
+    "empty first column": lambda text: ";" + text.replace("\n", "\n;"),
     "tabs": lambda text: text.replace(";", "\t"),
 }
 
@@ -69,10 +70,8 @@ def read(tmp_path):
 
 def test_darkmachines_values(read):
     events = read(CSV, "a.csv")
-    assert events.jets[["pt", "mass", "btag"]][0].tolist() == [
-        {"pt": 50, "mass": 120, "btag": False},
-        {"pt": 30, "mass": 40, "btag": True},
-    ]
+    assert (events.jets.pt[0].tolist(), events.jets.btag[0].tolist()) == ([50, 30], [False, True])
+    assert events.jets.mass[0].tolist() == pytest.approx([120, 40])
     assert (events.muons.charge.tolist(), events.electrons.charge.tolist()) == (
         [[1], [], [-1]],
         [[], [], [-1, 1]],

@@ -47,7 +47,7 @@ def _rows(path: Path) -> Iterator[tuple[int, str]]:
     """
     started = False
     for number, line in text.lines(path):
-        line = line.replace(";", ",").replace("\t", ",").replace('"', "").rstrip(", ")
+        line = line.replace(";", ",").replace("\t", ",").replace('"', "").strip(", ")
         started = started or sum(bool(NUMBER.fullmatch(field)) for field in line.split(",")) > 1
         if not (line and started):
             continue
@@ -95,8 +95,8 @@ def _events(lines: list[str]) -> Events:
     if types.null_count:
         raise ValueError("an object's type is unknown")
     code = np.asarray(types)
-    with np.errstate(over="ignore", invalid="ignore"):
-        mass = np.sqrt(np.fmax(energy**2 - (pt * np.cosh(eta)) ** 2, 0))
+    with np.errstate(all="ignore"):
+        mass = np.abs(energy) * np.sqrt(np.fmax(1 - (pt * np.cosh(eta) / energy) ** 2, 0))
     columns = {"pt": pt / MEV, "eta": eta, "phi": phi, "mass": mass / MEV}
     columns |= {"btag": code == 1, "charge": 2 * (code % 2) - 1}
     event = np.repeat(np.arange(len(lines)), np.diff(offsets) // GROUP - 1)
