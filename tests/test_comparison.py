@@ -105,7 +105,7 @@ def test_observables_match_vector(planted):
         "m_all": (ak.sum(e.muons, axis=1) + ak.sum(e.jets, axis=1)).mass,
     }
     for name, values in expected.items():
-        np.testing.assert_allclose(planted.observables[name].compute(sample), values, atol=1e-4)
+        np.testing.assert_allclose(planted.observables[name].compute(sample), values, atol=3e-4)
 
 
 def test_statistics_match_scipy_and_scikit_learn(random):

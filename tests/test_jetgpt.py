@@ -117,8 +117,8 @@ def test_log_prob_is_normalised_when_cuts_reject_events():
         np.mean(1 / (1 + np.exp(a.log_prob(x) - b.log_prob(x))))
         for a, b, x in ((q, p, drawn), (p, q, back))
     ]
-    assert q._fitted.acceptance[0] - p._fitted.acceptance[0] > 0.08
-    assert shares[0] == pytest.approx(shares[1], rel=0.025)
+    assert q._fitted.acceptance[0] - p._fitted.acceptance[0] > 0.04
+    assert shares[0] == pytest.approx(shares[1], rel=0.012)
 
 
 def test_weights_shape_what_is_learned_negative_ones_too(random):

@@ -23,6 +23,11 @@ def fitted(events, coordinates="physical", resonances=None):
     return space, objects
 
 
+def with_lepton_cuts(events):
+    muons = events.muons
+    return events[ak.all((muons.pt > 25) & (muons.eta > -2.0) & (muons.eta < 2.4), axis=1)]
+
+
 def decoded(space, encoded):
     return space.decode(encoded.content.T, lambda i, *_: (encoded.value[:, i], encoded.state[:, i]))
 
@@ -56,9 +61,11 @@ def test_thesis_has_its_number_of_channels(jets):
     assert len(space.channels) == (2 + jets) * 4 - 3
 
 
-@pytest.mark.parametrize("case", ["physical", "thesis", "any final state"])
+@pytest.mark.parametrize("case", ["physical", "thesis", "any final state", "lepton cuts"])
 def test_jacobian_matches_autograd(three_jets, case):
     events = any_final_state(3000) if case == "any final state" else three_jets[:3000]
+    if case == "lepton cuts":
+        events = with_lepton_cuts(three_jets[:6000])
     space, objects = fitted(events, "thesis" if case == "thesis" else "physical")
     encoded, log_jacobian = space.encode(objects)
     continuous = torch.tensor([channel.kind != "categorical" for channel in space.channels])
@@ -102,6 +109,19 @@ def test_any_channel_values_give_ordered_separated_jets(three_jets):
     assert 0.4 <= ak.min(a.deltaR(b)) < 0.401
     assert ak.min(jets.pt) > 20
     assert ak.max(abs(jets.eta)) < 5
+
+
+def test_lepton_cuts_are_cut_out_of_the_decay_angle(three_jets):
+    events = with_lepton_cuts(three_jets[:8000])
+    space, objects = fitted(events)
+    encoded = space.encode(objects)[0]
+    assert_same(decoded(space, encoded).to_events(space.layout)[["muons"]], events[["muons"]], 1e-3)
+    encoded.value[:, [channel.name for channel in space.channels].index("phistar_ll")].uniform_(
+        -3.14, 3.14
+    )
+    turned = decoded(space, encoded).to_events(space.layout)
+    assert len(with_lepton_cuts(turned)) >= len(events) - 2
+    assert ak.min(turned.muons.pt) < 25.05
 
 
 def test_decay_angles_match_boosts_by_vector(three_jets):

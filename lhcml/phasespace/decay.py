@@ -95,3 +95,15 @@ def mass_after_radiation(
     transverse_mass = (along**2 + pt**2 + 2 * across + peak**2).sqrt() - along
     squared = transverse_mass**2 - pt**2
     return torch.where(squared > (peak / 4) ** 2, squared.abs().sqrt(), peak)
+
+
+def forbidden_arc(pt: Tensor, mass: Tensor, across: Tensor, least: Tensor) -> Tensor:
+    """Half the arc in φ in which a daughter's pT falls below `least`.
+
+    `across` is its momentum across the beam in the rest frame. Its pT² is a parabola in the cosine
+    of its angle to the direction against the pair's flight, and falls as that cosine rises.
+    """
+    a, b = (across * pt / mass) ** 2, pt * across * torch.hypot(mass, pt) / mass
+    c = pt**2 / 4 + across**2 - least**2
+    root = 2 * c / (b + (b**2 - 4 * a * c).clamp(min=1e-18).sqrt())
+    return root.nan_to_num(1.0).clamp(-1 + 1e-15, 1 - 1e-15).acos()

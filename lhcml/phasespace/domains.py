@@ -94,10 +94,31 @@ class Circle:
 
 
 @dataclass
+class Arcs:
+    """An angle that keeps `front` away from 0 and `back` away from π, stretched over the circle."""
+
+    kind: ClassVar[str] = "periodic"
+    front: Tensor
+    back: Tensor
+
+    def _share(self) -> Tensor:
+        return (1 - (self.front + self.back) / torch.pi).clamp(min=1e-4)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """y, and log dy/dx."""
+        share = self._share()
+        return x.sign() * ((x.abs() - self.front) / share).clamp(0, torch.pi), -share.log()
+
+    def inverse(self, y: Tensor) -> Tensor:
+        """The inverse of `forward`."""
+        return y.sign() * self.front + y * self._share()
+
+
+@dataclass
 class Categories(Interval):
     """A few distinct values, such as charges."""
 
     kind: ClassVar[str] = "categorical"
 
 
-Domain: TypeAlias = Interval | Circle
+Domain: TypeAlias = Interval | Circle | Arcs

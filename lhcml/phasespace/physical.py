@@ -13,11 +13,12 @@ from lhcml.phasespace.decay import (
     Decay,
     combine,
     daughters,
+    forbidden_arc,
     mass_after_radiation,
     polar,
     seen_from_rest,
 )
-from lhcml.phasespace.domains import Categories, Circle, Gaps, Interval
+from lhcml.phasespace.domains import Arcs, Categories, Circle, Gaps, Interval
 from lhcml.phasespace.objects import (
     ETA,
     FIXED_MASS,
@@ -242,7 +243,12 @@ class PhysicalSpace(PhaseSpace):
         )
         facing = [(other[PHI] - azimuth).cos() * has for other, has in leading]
         context = [log_pt, *scene.scales()[1:2], *scene.light_cone(), *others[ETA], *facing]
-        rapidity = tape.step(f"y_{label}", Interval(), context, list(others[ETA]))
+        least_pt, (first, last) = (
+            self.cuts[f"pt_{LETTER[name]}"][0] or 0.0,
+            self.cuts[f"eta_{LETTER[name]}"],
+        )
+        ends = (first, last) if first and last and first < 0 < last else (None, None)
+        rapidity = tape.step(f"y_{label}", Interval(*ends), context, list(others[ETA]))
 
         # An earlier object may be a photon that a daughter radiated. The pair's mass then falls
         # short of the peak by a known amount, and that daughter flies along the photon.
@@ -254,6 +260,13 @@ class PhysicalSpace(PhaseSpace):
         mass = tape.step(f"m_{label}", span, [*own, *(masses / peak)], list(masses))
 
         own += [log_scale(mass), pt / torch.hypot(pt, mass + 1e-9), azimuth.cos(), azimuth.sin()]
+        # How far the backward and the forward daughter may stray in η, as sinh.
+        room = [
+            (sign * (end - rapidity)).clamp(min=1e-9).sinh()
+            for sign, end in zip((-1, 1), ends, strict=True)
+            if end
+        ]
+        own += [x / (1 + x**2).sqrt() for x in room]
         cosines, angles = seen_from_rest(others, pt, azimuth, rapidity, mass)
         radiated = (masses < 0.999 * peak) / ((mass - masses).abs() / peak + 0.05) + 0.5
         cos_theta = tape.step(
@@ -261,7 +274,15 @@ class PhysicalSpace(PhaseSpace):
         )
         own += [cos_theta, (1 - cos_theta**2).clamp(min=0).sqrt()]
         aligned = radiated / ((cos_theta - cosines).abs() + 0.05)
-        phi = tape.step(f"phistar_{label}", Circle(), [*own, *aligned.log()], list(angles))
+        circle: Arcs | Circle = Circle()
+        if least_pt or room:  # cut out the angles at which a daughter would fail its cuts
+            momentum = (mass**2 / 4 - daughter_mass**2).clamp(min=1e-12).sqrt()
+            least = [momentum * cos_theta / x for x in room] or [torch.zeros_like(pt)] * 2
+            arcs = [
+                forbidden_arc(pt, mass, momentum * own[-1], x.clamp(min=least_pt)) for x in least
+            ]
+            circle, own = Arcs(*arcs), own + arcs
+        phi = tape.step(f"phistar_{label}", circle, [*own, *aligned.log()], list(angles))
 
         values = pt.new_zeros(5, 2, len(pt))
         values[:MASS] = daughters(Decay(px, py, rapidity, mass, cos_theta, phi), daughter_mass)

@@ -61,9 +61,8 @@ def fit_knots(y: np.ndarray, weight: np.ndarray, linear: bool) -> tuple[list[flo
         spread = np.sqrt(np.average((y - mean) ** 2, weights=weight)) if size >= 5 else 1.0
         return [float(mean - max(spread, 1e-6)), float(mean + max(spread, 1e-6))], 1.0
     reach = float(-torch.special.ndtri(torch.tensor(10 / size)))
-    z = torch.linspace(
-        -reach, reach, int(np.clip(0.7 * size ** (1 / 3), 4, 64)), dtype=torch.float64
-    )
+    count = np.clip(0.7 * size ** (1 / 3), np.clip(size / 100, 4, 28), 64)  # a resonance needs many
+    z = torch.linspace(-reach, reach, int(count), dtype=torch.float64)
     order = np.argsort(y)
     below = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
     knots = np.interp(torch.special.ndtr(z).numpy(), below, y[order])
