@@ -104,13 +104,13 @@ def histogram_figure(
         top.set_ylabel("Normalised")
         if jets is not None:
             top.set_title(f"{jets} jet{'s' * (jets != 1)}", loc="right")
-        middle.set(ylim=(0.75, 1.25), yticks=[0.8, 1.0, 1.2], ylabel="Ratio")
+        middle.set(ylim=(0.75, 1.25), yticks=[0.8, 1.0, 1.2])
         bottom.set(yscale="log", ylim=DEVIATIONS, xlim=edges[[0, -1]])
         bottom.yaxis.set_major_locator(FixedLocator([0.1, 1, 10]))
         bottom.yaxis.set_major_formatter("{x:g}")
-        for axes in (middle, bottom):
+        for axes, title in ((middle, "Ratio"), (bottom, "δ [%]")):
             axes.yaxis.set_minor_locator(NullLocator())
-            axes.set_ylabel("Ratio" if axes is middle else "δ [%]", loc="center")
+            axes.set_ylabel(title, loc="center")
         for axes in (top, middle):
             axes.tick_params(axis="x", which="minor", bottom=False, top=False)
         bottom.axhspan(DEVIATIONS[0], 1, color="0.93", zorder=0)

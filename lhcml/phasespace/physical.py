@@ -45,6 +45,11 @@ def _half_chord(radius: float, apart: Tensor) -> Tensor:
     return (radius**2 - apart**2).clamp(min=0).sqrt()
 
 
+def _bearings(angles: list[Tensor], origin: Tensor | float) -> list[Tensor]:
+    """The cosine and sine of each angle from the origin."""
+    return [turn(angle - origin) for angle in angles for turn in (torch.cos, torch.sin)]
+
+
 def _cones(scene: Scene, radii: list[float], apart: list[Tensor], bounds: Bounds) -> Gaps | None:
     """The η intervals that earlier objects forbid, given the distances to them in φ."""
     if not any(radii):
@@ -175,9 +180,7 @@ class PhysicalSpace(PhaseSpace):
         anchors = [other[PHI] for other, _ in leading] + (
             [scene.direction() + torch.pi] if leading else []
         )
-        bearings = [
-            turn(anchor - origin) for anchor in anchors[1:] for turn in (torch.cos, torch.sin)
-        ]
+        bearings = _bearings(anchors[1:], origin)
         phi = tape.step(
             f"phi_{label}", Circle(origin), [log_pt, *scales[:1], *ratios, *bearings], anchors
         )
@@ -224,7 +227,7 @@ class PhysicalSpace(PhaseSpace):
         pt = tape.step(f"pt_{label}", Interval(0.0), context + scene.light_cone())
         origin = scene.direction()
         anchors = [other[PHI] + torch.pi for other, _ in scene.leading()]
-        bearings = [turn(anchor - origin) for anchor in anchors for turn in (torch.cos, torch.sin)]
+        bearings = _bearings(anchors, origin)
         phi = tape.step(
             f"phi_{label}", Circle(origin), [log_scale(pt), *context, *bearings], anchors
         )
@@ -272,14 +275,15 @@ class PhysicalSpace(PhaseSpace):
         cos_theta = tape.step(
             f"costheta_{label}", Interval(0.0, 1.0), [*own, *radiated], list(cosines)
         )
-        own += [cos_theta, (1 - cos_theta**2).clamp(min=0).sqrt()]
+        sin_theta = (1 - cos_theta**2).clamp(min=0).sqrt()
+        own += [cos_theta, sin_theta]
         aligned = radiated / ((cos_theta - cosines).abs() + 0.05)
         circle: Arcs | Circle = Circle()
         if least_pt or room:  # cut out the angles at which a daughter would fail its cuts
             momentum = (mass**2 / 4 - daughter_mass**2).clamp(min=1e-12).sqrt()
             least = [momentum * cos_theta / x for x in room] or [torch.zeros_like(pt)] * 2
             arcs = [
-                forbidden_arc(pt, mass, momentum * own[-1], x.clamp(min=least_pt)) for x in least
+                forbidden_arc(pt, mass, momentum * sin_theta, x.clamp(min=least_pt)) for x in least
             ]
             circle, own = Arcs(*arcs), own + arcs
         phi = tape.step(f"phistar_{label}", circle, [*own, *aligned.log()], list(angles))
