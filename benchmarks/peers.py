@@ -9,7 +9,7 @@ import torch
 import zuko
 
 from lhcml.generators import preparation
-from lhcml.simulation import pythia, zjets
+from lhcml.simulation import zjets, zjets_driver
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Flow:
 
 def pythia_rate(seed):
     """3-jet events a second on one core, from Z + jet above 60 GeV, with our driver's shortcuts."""
-    job = pythia.Job(zjets.card(13_000, 60), seed + 1, 15_000, 3, 0.4, 20.0, 5.0)
+    job = zjets_driver.Job(zjets.card(13_000, 60), seed + 1, 15_000, 3, 0.4, 20.0, 5.0)
     start = time.perf_counter()
-    batch = pythia.run(job)
+    batch = zjets_driver.run(job)
     return int((batch.jet_counts == 3).sum()) / (time.perf_counter() - start)

@@ -11,7 +11,7 @@ from common import Bench, peak_megabytes
 import lhcml
 from lhcml.evaluation.observables import wrapped
 from lhcml.events import record
-from lhcml.simulation import pythia, zjets
+from lhcml.simulation import zjets, zjets_driver
 
 OTHER_SETUP = Path("out/other_setup.parquet")
 
@@ -20,9 +20,10 @@ def other_setup():
     """Three R = 0.6 jets above 25 GeV and within |η| < 2.8, from Z + jet above 90 GeV at 8 TeV."""
     if not OTHER_SETUP.exists():
         jobs = (
-            pythia.Job(zjets.card(8000, 90), seed, 50_000, 3, 0.6, 25, 2.8) for seed in range(1, 19)
+            zjets_driver.Job(zjets.card(8000, 90), seed, 50_000, 3, 0.6, 25, 2.8)
+            for seed in range(1, 19)
         )
-        parts = (zjets.events_of(pythia.run(job)) for job in jobs)
+        parts = (zjets.events_of(zjets_driver.run(job)) for job in jobs)
         lhcml.write((part[ak.num(part.jets) == 3] for part in parts), OTHER_SETUP)
     return lhcml.read(OTHER_SETUP)
 

@@ -34,10 +34,20 @@ Device = Annotated[
 ]
 
 
+Workers = Annotated[int | None, typer.Option(help="By default, one for each core.")]
+
+
 def _require_event_file(path: Path) -> None:
     from lhcml.formats.files import writer_for
 
     writer_for(require_writable(path))
+
+
+def _require_no_event_file(path: Path) -> None:
+    from lhcml.formats.files import ENDINGS
+
+    if require_writable(path).exists() and path.name.lower().endswith(tuple(ENDINGS)):
+        raise ValueError(f"{path} is an event file, and the result would replace it")
 
 
 @app.command()
@@ -54,7 +64,7 @@ def simulate(
     radius: float = 0.4,
     jet_pt: float = 20,
     jet_eta: float = 5,
-    workers: Annotated[int | None, typer.Option(help="By default, all cores.")] = None,
+    workers: Workers = None,
 ) -> None:
     """Simulate events with Pythia 8."""
     _require_event_file(output)
@@ -105,16 +115,7 @@ def train(
 
     from lhcml.events.record import count
 
-    require_writable(output)
-    if output.exists() and output.suffix.lower() in (
-        ".root",
-        ".parquet",
-        ".npy",
-        ".csv",
-        ".lhe",
-        ".gz",
-    ):
-        raise ValueError(f"{output} is an event file, and a model would replace it")
+    _require_no_event_file(output)
     model = lhcml.JetGPT(
         preset, order.split(",") if order and "," in order else order, device=device
     )
@@ -191,6 +192,39 @@ def compare(
         comparison.write(histograms)
     if plots:
         comparison.save_plots(plots)
+
+
+@app.command()
+def study(
+    name: Annotated[str, typer.Argument(help="orderings, permutrain, joint or vaes.")],
+    scale: Annotated[
+        str, typer.Option(help="quick, long, thesis, paper, or the events that the main fit sees.")
+    ] = "quick",
+    seeds: int = 2,
+    preset: Annotated[
+        list[str] | None, typer.Option(help="By default, the source's and ours.")
+    ] = None,
+    events: Annotated[
+        list[str] | None, typer.Option(help="Event files; by default the shipped ones.")
+    ] = None,
+    folder: Annotated[Path, typer.Option(help="Where each fit's result is kept.")] = Path(
+        "studies"
+    ),
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file for the whole study.")
+    ] = None,
+    workers: Workers = None,
+) -> None:
+    """Run a study, and print its table and findings. A rerun repeats no finished fit."""
+    if output:
+        _require_no_event_file(output)
+    own = lhcml.read(events) if events else None
+    result = lhcml.studies.run(
+        name, own, scale=scale, presets=preset, seeds=seeds, folder=folder, workers=workers
+    )
+    if output:
+        result.save(output)
+    print(result.table.to_string(), result.findings.to_string(), sep="\n\n")
 
 
 @app.command()

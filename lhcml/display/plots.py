@@ -1,7 +1,7 @@
-"""The comparison plots and the loss curve."""
+"""The comparison plots."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from lhcml.display.style import (
     StyledFigure,
     new_figure,
     plain,
+    plain_log,
 )
 
 if TYPE_CHECKING:
@@ -22,12 +23,12 @@ if TYPE_CHECKING:
 
     from lhcml.evaluation.classifier_test import ClassifierTest
     from lhcml.evaluation.observables import Observable
-    from lhcml.training.loop import History
 
 DEVIATIONS = (0.05, 50)  # per cent
 
 
-def _band(axes: Axes, edges: np.ndarray, value: np.ndarray, error: np.ndarray, colour: str) -> Any:
+def band(axes: Axes, edges: np.ndarray, value: np.ndarray, error: np.ndarray, colour: str) -> Any:
+    """A histogram's line, which is returned, on the band of its errors."""
     low, high = (np.repeat(value + sign * error, 2) for sign in (-1, 1))
     x = np.repeat(edges, 2)[1:-1]
     axes.fill_between(x, low, high, color=colour, alpha=0.22, linewidth=0)
@@ -73,8 +74,8 @@ def histogram_figure(
                 if key.lower() == "train"
                 else next(palette)
             )
-            handles.append(_band(top, edges, value, error, colour))
-            _band(middle, edges, value / truth, error / truth, colour)
+            handles.append(band(top, edges, value, error, colour))
+            band(middle, edges, value / truth, error / truth, colour)
             if key != reference:
                 deviation = 100 * np.abs(value / truth - 1)
                 spread = 100 * np.hypot(error, densities[reference][1]) / truth
@@ -97,7 +98,7 @@ def histogram_figure(
         top.legend(handles, [plain(key) for key in densities], frameon=False)
         highest = max(value.max() for value, _ in densities.values()) or 1.0
         if log:
-            top.set(yscale="log", ylim=(0.5 * np.nanmin([*truth, highest]), 4 * highest))
+            plain_log(top, 0.5 * np.nanmin([*truth, highest]), 4 * highest)
         else:
             top.set_ylim(min(0, *(value.min() for value, _ in densities.values())), 1.3 * highest)
             top.yaxis.get_major_locator().set_params(nbins=6, prune="lower")
@@ -133,7 +134,7 @@ def classifier_figure(test: "ClassifierTest", name: str, reference: str) -> Styl
                 test.weight[side] / test.weight[side].sum(),
             )
             value, variance = (np.histogram(score, edges, weights=w)[0] for w in (share, share**2))
-            handles.append(_band(left, edges, value, np.sqrt(variance), colour))
+            handles.append(band(left, edges, value, np.sqrt(variance), colour))
         left.legend(handles, [plain(reference), plain(name)], frameon=False)
         left.set(
             yscale="log",
@@ -146,26 +147,3 @@ def classifier_figure(test: "ClassifierTest", name: str, reference: str) -> Styl
         right.yaxis.set_minor_locator(NullLocator())
         right.set_xlabel("AUC lost when shuffled")
     return figure
-
-
-def loss_figure(history: "History", title: str) -> StyledFigure:
-    """Training and validation loss against time."""
-    with new_figure(6.4, 3.4) as figure:
-        axes = figure.subplots(
-            gridspec_kw={"left": 0.14, "right": 0.97, "top": 0.9, "bottom": 0.17}
-        )
-        axes.plot(history.seconds, history.training, ".-", color=TRAINING_COLOUR, label="Training")
-        axes.plot(history.seconds, history.validation, ".-", color=COLOURS[0], label="Held out")
-        axes.set(xlabel="Time [s]", ylabel="Loss [nats/event]")
-        axes.set_title(title, loc="left")
-        if len(history.seconds) > 6:
-            axes.set_ylim(*_late_range([*history.training[3:], *history.validation[3:]]))
-        axes.ticklabel_format(useOffset=False)
-        axes.legend(frameon=False)
-    return figure
-
-
-def _late_range(losses: Sequence[float]) -> tuple[float, float]:
-    """Limits that leave out the first steep fall."""
-    margin = 0.1 * (max(losses) - min(losses)) + 1e-3
-    return min(losses) - margin, max(losses) + margin

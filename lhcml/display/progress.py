@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tqdm import tqdm
 
@@ -16,7 +16,7 @@ def training_display(notes: Sequence[str]) -> Callback:
     ipython = sys.modules.get("IPython")
     in_notebook = ipython is not None and hasattr(ipython.get_ipython(), "kernel")
     print(*notes, sep="\n", file=sys.stdout if in_notebook else sys.stderr)
-    return _curve() if in_notebook else _bar()
+    return _in_notebook() if in_notebook else _bar()
 
 
 def _status(progress: Progress) -> str:
@@ -46,21 +46,26 @@ def _bar() -> Callback:
     return show
 
 
-def _curve() -> Callback:
+def _in_notebook() -> Callback:
     from IPython.display import Image, display
 
-    from lhcml.display.plots import loss_figure
-
     handle = display({"text/plain": "Starting…"}, raw=True, display_id=True)
+    return curve(lambda png: handle.update(Image(png)))
+
+
+def curve(show: Callable[[bytes], None]) -> Callback:
+    """A callback that hands the loss curve to `show` as a PNG, every few seconds."""
+    from lhcml.display.curves import loss_figure
+
     drawn = 0.0
 
-    def show(progress: Progress) -> None:
+    def report(progress: Progress) -> None:
         nonlocal drawn
         if progress.history.step and (
             progress.outcome or time.monotonic() > drawn + REDRAW_SECONDS
         ):
             share = "" if progress.spent is None or progress.outcome else f"{progress.spent:.0%}, "
-            handle.update(Image(loss_figure(progress.history, share + _status(progress)).png()))
+            show(loss_figure(progress.history, share + _status(progress)).png())
             drawn = time.monotonic()
 
-    return show
+    return report

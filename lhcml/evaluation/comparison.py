@@ -36,6 +36,7 @@ def compare(
     *,
     observables: Mapping[str, Function] | None = None,
     cuts: CutsArgument | None = None,
+    only: str | None = None,
     reference_name: str = "Test",
 ) -> "Comparison":
     """Compare the shapes of weighted samples with a reference that no generator has seen.
@@ -46,6 +47,7 @@ def compare(
             what the others are tested for copying.
         observables: further functions of the events by name, each giving one number an event.
         cuts: overrides the cuts found in the true events, as for `JetGPT`.
+        only: a regular expression; the standard observables whose names it matches are kept.
         reference_name: the reference's label.
     """
     named = (
@@ -69,7 +71,7 @@ def compare(
                 f"{name} has no {missing[0]}, and {reference_name} has: remove them there, or "
                 "add them here"
             )
-    return Comparison({reference_name: reference, **named}, dict(observables or {}), cuts)
+    return Comparison({reference_name: reference, **named}, dict(observables or {}), cuts, only)
 
 
 class Comparison(Scores):
@@ -101,7 +103,9 @@ class Comparison(Scores):
                 name: s.events[record.count(s.events, "jets") == jets]
                 for name, s in self.samples.items()
             }
-            self._selections[jets] = Comparison(events, self._functions, self._given_cuts)
+            self._selections[jets] = Comparison(
+                events, self._functions, self._given_cuts, self._only
+            )
         return self._selections[jets]
 
     def observable(self, which: str | Function) -> tuple[str, Observable]:
@@ -180,9 +184,15 @@ class Comparison(Scores):
 
         chosen = self.select(jets)
         name, definition = chosen.observable(observable)
+        filled = chosen.histogram(observable, bins, limits)
         return histogram_figure(
-            chosen.histogram(observable, bins, limits), name, definition, jets, log
+            {self.label(k): x for k, x in filled.items()}, name, definition, jets, log
         )
+
+    def label(self, name: str) -> str:
+        """A sample's name in plots, which says so if its events are not new ones."""
+        provenance = self.samples[name].events.attrs.get("provenance") or {}
+        return f"{name} (smeared true events)" if provenance.get("resimulated") else name
 
     def save_plots(self, folder: PathLike, observables: Sequence[str] | None = None) -> None:
         """Write a PNG for each observable, or for those named, into a folder."""
@@ -197,7 +207,7 @@ class Comparison(Scores):
         """The classifier's weights for one sample, and the observables that give it away."""
         from lhcml.display.plots import classifier_figure
 
-        return classifier_figure(self.classifier(name), name, self.reference)
+        return classifier_figure(self.classifier(name), self.label(name), self.reference)
 
     def explore(self) -> "Widget":
         """A widget over observable, multiplicity, binning and log scale."""

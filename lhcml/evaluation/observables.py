@@ -98,6 +98,29 @@ def _difference(field: str, a: tuple[str, int], b: tuple[str, int], sample: Samp
     return wrapped(difference) if field == "phi" else np.asarray(difference)
 
 
+def _balance(sample: Sample) -> np.ndarray:
+    met = vector.array({f: np.asarray(sample.events["met"][f]) for f in ("pt", "phi")})
+    return np.asarray(np.hypot(sample.total.px + met.px, sample.total.py + met.py))  # type: ignore[attr-defined]
+
+
+def _scalar_sum(names: list[str], sample: Sample) -> Any:
+    return sum(
+        ak.sum(sample.events[name]["pt"], axis=1) for name in names if name in sample.events.fields
+    )
+
+
+def _leading_energy(sample: Sample) -> np.ndarray:
+    pt, eta, mass = (sample.column("jets", field, 0) for field in ("pt", "eta", "mass"))
+    return np.asarray(np.hypot(pt * np.cosh(eta), mass))
+
+
+def _leading_tagged(field: str, sample: Sample) -> np.ndarray:
+    jets = sample.events["jets"]
+    return np.asarray(
+        record.padded(jets[field][ak.values_astype(jets["btag"], bool)], 1, np.nan)[0]
+    )
+
+
 def standard(reference: Sample) -> dict[str, Observable]:
     """The observables that the reference's collections allow."""
     events, found = reference.events, {}
@@ -167,6 +190,27 @@ def standard(reference: Sample) -> dict[str, Observable]:
     if "met" in events.fields and ak.any(events["met"]["pt"] > 0):
         add("pt_met", r"p_T^\mathrm{miss}", "GeV", lambda s: s.events["met"]["pt"])
         add("phi_met", r"\phi^\mathrm{miss}", "", lambda s: s.events["met"]["phi"])
+        add(
+            "balance_met",
+            r"|\vec{p}_{T,\mathrm{all}} + \vec{p}_T^\mathrm{\,miss}|",
+            "GeV",
+            _balance,
+        )
+        add("st", "S_T", "GeV", _scalar_sum, list(counts))
+        if ("jets", 0) in objects:
+            add("ht", "H_T", "GeV", _scalar_sum, ["jets"])
+            add("e_j1", "E_{j 1}", "GeV", _leading_energy)
+            add(
+                "dphi_j1_met",
+                r"\Delta\phi_{j 1,\mathrm{miss}}",
+                "",
+                lambda s: wrapped(s.column("jets", "phi", 0) - np.asarray(s.events["met"]["phi"])),
+            )
+    if "jets" in counts and "btag" in events.jets.fields and ak.any(events.jets.btag):
+        add("n_btags", "N_b", "", lambda s: ak.sum(s.events.jets.btag, axis=1))
+        for field in ("pt", "eta"):
+            form, unit = _QUANTITY[field]
+            add(f"{field}_btag1", form % "b 1", unit, _leading_tagged, field)
     add("pt_all", r"p_{T,\mathrm{all}}", "GeV", lambda s: s.total.pt)
     add("m_all", r"m_\mathrm{all}", "GeV", lambda s: s.total.mass)
     return found

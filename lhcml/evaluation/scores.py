@@ -1,5 +1,6 @@
 """Every measure of how samples differ from a reference, gathered in tables."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from lhcml.evaluation import distances, histograms
 from lhcml.evaluation.classifier_test import FEWEST_EVENTS, ClassifierTest
 from lhcml.evaluation.histograms import Values
 from lhcml.evaluation.observables import Function, Sample, custom, matrix, standard
+from lhcml.events.joining import field_names
 from lhcml.events.record import Events
 from lhcml.phasespace.cuts import Cuts, CutsArgument
 from lhcml.phasespace.objects import Layout, Objects
@@ -25,17 +27,24 @@ class Scores:
         events: Mapping[str, Events],
         functions: dict[str, Function],
         cuts: CutsArgument | None,
+        only: str | None,
     ) -> None:
         self.samples = {name: Sample(each) for name, each in events.items()}
         self.reference, *self.others = self.samples
         self.training = next((name for name in self.others if name.lower() == "train"), None)
         self.observables = standard(self.samples[self.reference])
-        if not all("met" in each.fields for each in events.values()):
-            self.observables = {k: v for k, v in self.observables.items() if not k.endswith("_met")}
+        for field, part in (("met.pt", "_met"), ("jets.btag", "_btag")):
+            if not all(field in field_names(each) for each in events.values()):
+                self.observables = {k: v for k, v in self.observables.items() if part not in k}
+        self.observables = {
+            k: v for k, v in self.observables.items() if re.fullmatch(only or ".*", k)
+        }
+        if not (self.observables or functions):
+            raise ValueError(f"no observable's name matches only={only!r}")
         self.observables |= {
             str(name): custom(name, function) for name, function in functions.items()
         }
-        self._functions, self._given_cuts = functions, cuts
+        self._functions, self._given_cuts, self._only = functions, cuts, only
         self._classifiers: dict[str, ClassifierTest] = {}
 
     def _each(
@@ -133,7 +142,8 @@ class Scores:
             Objects.joined(parts), self._layout, {"energy": None, **(self._given_cuts or {})}
         )
 
-    def _outside(self, name: str) -> float:
+    def outside(self, name: str) -> float:
+        """The share of a sample's events that lie outside the cuts."""
         sample = self.samples[name]
         inside = self.cuts.passes(Objects.of(sample.events, self._layout), self._layout).numpy()
         return float(np.average(~inside, weights=np.abs(sample.weight)))
@@ -146,7 +156,8 @@ class Scores:
         )
 
     @cached_property
-    def _memorised(self) -> dict[str, tuple[float, float]]:
+    def memorised(self) -> dict[str, tuple[float, float]]:
+        """Each sample's share of near copies of training events, with its error."""
         if self.training is None:
             return {}
         # Only what stays the same when an event is rotated or mirrored.
@@ -192,13 +203,13 @@ class Scores:
                 "KPD": distances.kpd(scaled[name], scaled[self.reference]),
             }
             if self.training:
-                with_errors["memorised"] = self._memorised.get(name, (np.nan, np.nan))
+                with_errors["memorised"] = self.memorised.get(name, (np.nan, np.nan))
             column = {"events": float(len(self.samples[name]))}
             for measure, (value, error) in with_errors.items():
                 column |= {measure: value, f"{measure} error": error}
             pulls = self.tails[[("upper σ", name), ("lower σ", name)]]
             columns[name] = column | {
-                "outside cuts": self._outside(name),
+                "outside cuts": self.outside(name),
                 "worst tail σ": pulls.abs().max(axis=None),
                 "mean χ²/bin": self.chi2[name].mean(),
             }

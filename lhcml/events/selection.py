@@ -1,16 +1,13 @@
-"""The Z + jets selection, its cut flow, and the Z's rest frame."""
+"""The Z + jets selection, and the Z's rest frame."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import awkward as ak
 import numpy as np
 
 from lhcml.events import record
+from lhcml.events.cutflow import CutFlow
 from lhcml.events.record import LEPTON_MASS, Events
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Z_MASS = 91.1876
 
@@ -55,36 +52,22 @@ def select_zjets(
         raise ValueError(f"the mass window must be (low, high), not {mass}")
     if len(events):
         record.require_usable(events)
-    weight = record.weights(events)
-    flow = list(events.attrs.get("cutflow", []))
-
-    def note(step: str, passed: np.ndarray) -> None:
-        kept = weight[passed]
-        flow.append(
-            {
-                "step": step,
-                "events": len(kept),
-                "weight": float(kept.sum()),
-                "variance": float(kept @ kept),
-            }
-        )
-
-    good = {name: _passing(events[name], lepton_pt, lepton_eta) for name in flavours}
+    flow = CutFlow(events)
+    good = {name: passing(events[name], lepton_pt, lepton_eta) for name in flavours}
     found = [_best_pair(candidates, mass) for candidates in good.values()]
     distance = np.stack([each[1] for each in found])
     keep = np.isfinite(distance).any(0)
-    note("all events", np.full(len(events), True))
-    note(
+    flow.note(
         f"two {' or two '.join(flavours)}",
         np.any([record.count(events, name) > 1 for name in flavours], 0),
     )
-    note(
+    flow.note(
         f"pT > {lepton_pt:g} GeV, |η| < {lepton_eta:g}",
         np.any([np.asarray(ak.num(x)) > 1 for x in good.values()], 0),
     )
     if any("charge" in events[name].fields for name in flavours):
-        note("opposite charges", np.any([each[2] for each in found], 0))
-    note(f"{mass[0]:g} < m < {mass[1]:g} GeV", keep)
+        flow.note("opposite charges", np.any([each[2] for each in found], 0))
+    flow.note(f"{mass[0]:g} < m < {mass[1]:g} GeV", keep)
 
     selected = events[keep]
     for name in LEPTON_MASS:
@@ -96,23 +79,26 @@ def select_zjets(
         elif name in events.fields:
             selected[name] = selected[name][:, :0]
     if "jets" in events.fields:
-        cleaned = _passing(selected.jets, jet_pt, jet_eta)
+        cleaned = passing(selected.jets, jet_pt, jet_eta)
         for name in flavours:
-            jet, lepton = ak.unzip(ak.cartesian([cleaned, selected[name]], nested=True))
-            cleaned = cleaned[ak.all(jet.deltaR(lepton) > overlap, axis=2)]
+            cleaned = away_from(cleaned, selected[name], overlap)
         selected["jets"] = cleaned
     if jets is not None:
         wanted = np.isin(record.count(selected, "jets"), jets)
         selected, keep[keep] = selected[wanted], wanted
-        note(f"{' or '.join(map(str, np.atleast_1d(jets)))} jets", keep)
-    before = {"sum_of_weights": float(weight.sum()), "events_read": len(events)}
-    return ak.Array(
-        ak.to_packed(selected).layout, attrs={**before, **events.attrs, "cutflow": flow}
-    )
+        flow.note(f"{' or '.join(map(str, np.atleast_1d(jets)))} jets", keep)
+    return flow.attached(selected)
 
 
-def _passing(objects: ak.Array, pt: float, eta: float) -> ak.Array:
+def passing(objects: ak.Array, pt: float, eta: float) -> ak.Array:
+    """The objects above a pT and within an |η|."""
     return objects[(objects["pt"] > pt) & (abs(objects["eta"]) < eta)]
+
+
+def away_from(jets: ak.Array, leptons: ak.Array, distance: float) -> ak.Array:
+    """The jets further than this in ΔR from every lepton."""
+    jet, lepton = ak.unzip(ak.cartesian([jets, leptons], nested=True))
+    return jets[ak.all(jet.deltaR(lepton) > distance, axis=2)]
 
 
 def _best_pair(
@@ -129,18 +115,6 @@ def _best_pair(
     best = ak.argsort(distance, stable=True)
     index = np.stack([record.padded(x[best], 1)[0] for x in (i, k)], 1).astype(np.int64)
     return index, record.padded(distance[best], 1, np.inf)[0], np.asarray(ak.num(i)) > 0
-
-
-def cutflow(events: Events) -> "pd.DataFrame":
-    """The events and the summed weight that each step of the selection kept."""
-    import pandas as pd
-
-    if not events.attrs.get("cutflow"):
-        raise ValueError("these events have no cut flow: it comes from select_zjets")
-    table = pd.DataFrame(events.attrs["cutflow"]).set_index("step")
-    return table.assign(
-        error=table.pop("variance") ** 0.5, efficiency=table["weight"] / table["weight"].iloc[0]
-    )
 
 
 def to_z_frame(events: Events) -> Events:

@@ -11,7 +11,7 @@ import safetensors.numpy
 from lhcml import __version__
 from lhcml.formats.atomic import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds kinds of model and options; format 1 means the same as ever
 
 
 def write(

@@ -1,10 +1,10 @@
 """A trained density over events: a table of contents, a phase space and a network."""
 
-import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,97 +12,109 @@ from torch import Tensor
 
 from lhcml.events.record import Events
 from lhcml.generators import preparation
-from lhcml.networks.base import Autoregressive
-from lhcml.phasespace.contents import Contents
+from lhcml.generators.conditions import Conditional
+from lhcml.generators.fitted import CPU_BATCH, Fitted, Given, Jets, Source
+from lhcml.networks.base import ChannelNetwork, Fixed
 from lhcml.phasespace.objects import Objects
 from lhcml.phasespace.space import PhaseSpace
-from lhcml.training import devices
 
-CPU_BATCH = 8192  # events a pass: enough to hide the cost of each call
 GPU_VALUES = 2**30  # about how many numbers a pass may hold on a GPU
-MOST_ROUNDS = 200
+MOST_ROUNDS, CHUNK = 200, 65_536
 ACCEPTANCE_EVENTS, FEWEST_ACCEPTANCE_EVENTS = 50_000, 200  # for all contents, and for each
 
 
 @dataclass
-class Density:
+class Density(Fitted):
     """Draws events inside the cuts, and evaluates their density."""
 
+    network: ChannelNetwork
     space: PhaseSpace
-    contents: Contents
-    network: Autoregressive
-
-    @property
-    def device(self) -> torch.device:
-        """Where the network is."""
-        return self.network.rank.device
+    shrunk: int = 1  # by how much a lack of GPU memory has cut the batch
 
     def batch(self) -> int:
         """How many events go through the network at once."""
-        return (
-            CPU_BATCH
-            if self.device.type == "cpu"
-            else GPU_VALUES // self.network.values_per_event()
-        )
+        on_gpu = GPU_VALUES // self.network.values_per_event()
+        return (CPU_BATCH if self.device.type == "cpu" else on_gpu) // self.shrunk
 
-    def new_generator(self, seed: int) -> torch.Generator:
-        """A source of noise on the device that does the kinematics."""
-        return torch.Generator(devices.for_float64(self.device)).manual_seed(seed)
+    def passes(self, size: int, run: Callable[[slice], Any]) -> Iterator[Any]:
+        """`run` on each batch of so many rows. When memory runs out, the batch is halved."""
+        start = 0
+        while start < size:
+            rows = slice(start, min(start + self.batch(), size))
+            try:
+                result = run(rows)
+            except torch.OutOfMemoryError:
+                if self.batch() < 128:
+                    raise
+                self.shrunk *= 2
+                continue
+            start = rows.stop
+            yield result
 
-    def jet_counts(self) -> np.ndarray:
-        """The number of jets in each row of the table of contents."""
-        table = dict(zip(self.space.layout.slots, self.contents.table().numpy(), strict=True))
-        return table.get("jets", np.zeros(len(self.contents.counts), np.int64))
+    def to_json(self) -> dict[str, Any]:
+        """The phase space and the table of contents."""
+        return {"space": self.space.to_json(), "contents": asdict(self.contents)}
 
-    def multiplicities(self) -> dict[int, float]:
-        """The probability of each number of jets."""
-        shares = np.bincount(self.jet_counts(), self.contents.probabilities().numpy())
-        return {jets: float(share) for jets, share in enumerate(shares) if share > 0}
-
-    def shares(self, jets: int | Sequence[int] | None) -> Tensor:
-        """The weight of each content, for events with one of these numbers of jets."""
-        shares = self.contents.probabilities()
-        if jets is None:
-            return shares
-        asked, known = np.atleast_1d(jets).tolist(), list(self.multiplicities())
-        if not asked or any(number not in known for number in asked):
+    def columns(self, events: Events) -> Sequence[Tensor]:
+        """The events' channels, dequantised."""
+        encoded, log_jacobian = preparation.encode(self.space, events, dequantise=True)
+        if not log_jacobian.isfinite().all():
             raise ValueError(
-                f"the model was trained on events with {known} jets, so it cannot give "
-                f"jets={jets!r}"
+                "some events have a charge, tag or mass that the first fit never saw: train a "
+                "new model on all events"
             )
-        return shares * torch.from_numpy(np.isin(self.jet_counts(), asked))
+        return encoded
+
+    def source(self, jets: Jets, given: Given | None) -> Source:
+        """Draws events with these numbers of jets and under these conditions."""
+        shares = self.shares(jets)
+        draw = Conditional(self, shares, given).draw if given else partial(self.draw, shares)
+        return lambda size, generator: draw(size, generator).to_events(self.layout)
+
+    def noise(self, events: int, generator: torch.Generator) -> Tensor:
+        """What the network needs to draw so many events."""
+        shape = (self.network.noise_rows(), 2, events)
+        return torch.rand(shape, generator=generator, device=generator.device).to(self.device)
 
     @torch.inference_mode()
-    def _propose(self, content: Tensor, generator: torch.Generator) -> tuple[Objects, Tensor]:
+    def _propose(
+        self, content: Tensor, generator: torch.Generator, fixed: Fixed
+    ) -> tuple[Objects, Tensor]:
         """Events of this content, (collections, events), and which of them pass the cuts."""
-        shape = (len(self.space.channels), 2, content.shape[1])
-        uniform = torch.rand(shape, generator=generator, device=generator.device)
-        draw = self.network.sampler(content.T.to(self.device), uniform.to(self.device))
+        noise = self.noise(content.shape[1], generator)
+        draw = self.network.sampler(content.T.to(self.device), noise, fixed)
         objects = self.space.decode(content, draw, generator)
         return objects, self.space.inside(objects)
 
-    def draw(self, size: int, shares: Tensor, generator: torch.Generator) -> Objects:
-        """Events inside the cuts.
+    def draw(self, shares: Tensor, size: int, generator: torch.Generator) -> Objects:
+        """Events whose contents follow these shares."""
+        return self.fill(self.contents.draw(shares, size, generator), generator, {})
+
+    def fill(self, content: Tensor, generator: torch.Generator, fixed: Fixed) -> Objects:
+        """Events of these contents, inside the cuts.
 
         A rejected event is drawn again with the same content, so cuts do not change the mix.
         """
-        chosen = shares.to(generator.device).multinomial(max(size, 1), True, generator=generator)
-        content = self.contents.table().to(generator.device)[:, chosen[:size]]
-        objects = Objects.empty(self.space.layout, content)
-        pending = content.sum(0).argsort(stable=True)  # a pass skips slots that all its events lack
-        for attempt in range(MOST_ROUNDS):
+        objects = Objects.empty(self.layout, content)
+        pending = _alike_together(content)
+
+        def attempt(most: int, part: slice) -> Tensor:
+            # The last few events get many tries in one pass, which costs hardly more.
+            rows = pending[part]
+            tries = max(1, min(most, self.batch() // (4 * len(rows))))
+            tried = rows.repeat(tries)
+            own = {i: (a[tried], b[tried]) for i, (a, b) in fixed.items()}
+            proposal, inside = self._propose(content[:, tried], generator, own)
+            passed, first = inside.view(tries, -1).byte().max(0)
+            columns = first * len(rows) + torch.arange(len(rows), device=rows.device)
+            objects[rows] = proposal if tries == 1 else proposal[columns]
+            return rows[passed == 0]
+
+        for number in range(MOST_ROUNDS):
             if not len(pending):
                 return objects
-            rejected = []
-            for rows in pending.split(self.batch()):
-                # The last few events get many tries in one pass, which costs hardly more.
-                tries = max(1, min(2 ** (attempt + 1) - 1, self.batch() // (4 * len(rows))))
-                proposal, inside = self._propose(content[:, rows].repeat(1, tries), generator)
-                passed, first = inside.view(tries, -1).byte().max(0)
-                columns = first * len(rows) + torch.arange(len(rows), device=rows.device)
-                objects[rows] = proposal if tries == 1 else proposal[columns]
-                rejected.append(rows[passed == 0])
-            pending = torch.cat(rejected)
+            rejected = self.passes(len(pending), partial(attempt, 2 ** (number + 1) - 1))
+            pending = torch.cat(list(rejected))
         raise RuntimeError(
             f"almost no generated event passes the cuts ({self.space.cuts}): "
             "train for longer, or loosen them with cuts="
@@ -113,23 +125,45 @@ class Density:
         """For each content, the share of the network's events that pass the cuts."""
         generator, table = self.new_generator(0), self.contents.table()
         tries = max(ACCEPTANCE_EVENTS // table.shape[1], FEWEST_ACCEPTANCE_EVENTS)
-        passes = table.repeat_interleave(tries, 1).to(generator.device).split(self.batch(), 1)
-        inside = torch.cat([self._propose(content, generator)[1] for content in passes])
-        return inside.view(-1, tries).sum(1).clamp(min=1).cpu().double() / tries
+
+        def share(tries: int) -> Tensor:
+            content = table.repeat_interleave(tries, 1).to(generator.device)
+            inside = self.passes(
+                content.shape[1], lambda x: self._propose(content[:, x], generator, {})[1]
+            )
+            return (
+                torch.cat(list(inside)).view(-1, tries).sum(1).clamp(min=1).cpu().double() / tries
+            )
+
+        rough = share(tries // 16)  # is precise enough where next to nothing is rejected
+        return rough if rough.mean() > 0.997 else share(tries)
 
     @torch.no_grad()
+    def network_loss(self, encoded: Sequence[Tensor]) -> Tensor:
+        """The network's negative log density of each event's channels, on the CPU."""
+        parts = zip(*(x.to(self.device).split(self.batch() // 8) for x in encoded), strict=True)
+        return torch.cat([self.network.loss(*part) for part in parts]).cpu()
+
+    def supported(self, events: Events) -> np.ndarray:
+        """Which events have a known content and pass the cuts."""
+        chunks = preparation.padded_chunks(events, self.layout)
+        found = [(self.contents.rows(x.content) >= 0) & self.space.inside(x) for x in chunks]
+        return torch.cat(found).numpy()
+
     def log_prob(self, events: Events) -> np.ndarray:
         """Log P(content) + log p(channels | content) + log |J| - log acceptance."""
         log_shares = (self.contents.probabilities() / self.acceptance).log()
         result = torch.full((len(events),), -math.inf, dtype=torch.float64)
-        for start in range(0, len(events), preparation.CHUNK):
-            objects = Objects.of(events[start : start + preparation.CHUNK], self.space.layout)
-            rows = self.contents.rows(objects.content)
-            inside = ((rows >= 0) & self.space.inside(objects)).nonzero()[:, 0]
-            if not len(inside):
-                continue
-            encoded, log_jacobian = preparation.encode(self.space, objects[inside])
-            columns = (column.to(self.device).split(self.batch() // 16) for column in encoded)
-            loss = torch.cat(list(itertools.starmap(self.network, zip(*columns, strict=True))))
-            result[start + inside] = log_shares[rows[inside]] + log_jacobian - loss.cpu()
+        for rows in torch.from_numpy(np.flatnonzero(self.supported(events))).split(CHUNK):
+            if len(rows):
+                encoded, log_jacobian = preparation.encode(self.space, events[rows.numpy()])
+                log_share = log_shares[self.contents.rows(encoded.content.T)]
+                result[rows] = log_share + log_jacobian - self.network_loss(encoded)
         return result.nan_to_num(-math.inf, -math.inf, -math.inf).numpy()
+
+
+def _alike_together(content: Tensor) -> Tensor:
+    """An order of the events in which a pass can skip the slots that all its events lack."""
+    rare = content > content.median(1, keepdim=True).values if content.shape[1] else content > 0
+    unusual = (rare & (rare.float().mean(1, keepdim=True) < 0.25)).any(0)
+    return (content.sum(0) + 1000 * unusual).argsort(stable=True)

@@ -1,24 +1,67 @@
-"""From training events to a fitted phase space and the tensors that the loop trains on."""
+"""From training events to a fitted phase space and the data that the loop trains on."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
+import awkward as ak
 import numpy as np
 import torch
 from torch import Tensor
 
 from lhcml.events import record
 from lhcml.events.record import Events
+from lhcml.generators.fitted import Fitted
 from lhcml.phasespace.channels import Encoded
-from lhcml.phasespace.cuts import Cuts, CutsArgument
-from lhcml.phasespace.objects import MOST_OBJECTS, PT, Layout, Objects
+from lhcml.phasespace.contents import Contents
+from lhcml.phasespace.cuts import Cuts, CutsArgument, quantities
+from lhcml.phasespace.objects import MOST_OBJECTS, Layout, Objects, content_of
 from lhcml.phasespace.physical import PhysicalSpace
+from lhcml.phasespace.plain import PlainSpace
 from lhcml.phasespace.space import PhaseSpace
 from lhcml.phasespace.thesis import ThesisSpace
+from lhcml.training.batches import Data
 
-SPACES: dict[str, type[PhaseSpace]] = {"physical": PhysicalSpace, "thesis": ThesisSpace}
+SPACES: dict[str, type[PhaseSpace]] = {
+    "physical": PhysicalSpace,
+    "plain": PlainSpace,
+    "thesis": ThesisSpace,
+}
 FEWEST_EVENTS = 20
+MOST_FITTED = 300_000  # events shape the cuts and channels, with the most extreme of the rest
 CHUNK = 16_384
+State = TypeVar("State", bound=Fitted)
+
+
+def padded_chunks(events: Events, layout: Layout) -> Iterator[Objects]:
+    """The events, padded a few at a time."""
+    for start in range(0, len(events), 8 * CHUNK):
+        objects = Objects.of(ak.to_packed(events[start : start + 8 * CHUNK]), layout)
+        yield from (objects[i : i + CHUNK] for i in range(0, len(objects), CHUNK))
+
+
+def _representative(events: Events, layout: Layout) -> Events:
+    """A random part of a large sample, with each content and the extremes of each quantity."""
+    if len(events) <= MOST_FITTED:
+        return events
+    rows = [np.random.default_rng(0).choice(len(events), MOST_FITTED, replace=False)]
+    for number, objects in enumerate(padded_chunks(events, layout)):
+        found = [Contents.firsts(objects.content)]
+        for quantity in quantities(layout).values():
+            values, exists = quantity(objects)
+            extremes = torch.stack([values, -values]).masked_fill(~exists, -torch.inf)
+            found.append(extremes.amax(1).argmax(1).numpy())
+        rows.append(number * CHUNK + np.concatenate(found))
+    return ak.to_packed(events[np.unique(np.concatenate(rows))])
+
+
+def layout_of(events: Events) -> Layout:
+    """The training events' layout."""
+    layout = Layout.of(events)
+    if not any(size for name, size in layout.slots.items() if name != "met"):
+        raise ValueError("the events hold no objects at all")
+    return layout
 
 
 def new_space(
@@ -27,66 +70,90 @@ def new_space(
     cuts: CutsArgument | None,
     resonances: Sequence[Sequence[str]] | None,
 ) -> PhaseSpace:
-    """A phase space with the events' layout and cuts; its channels are yet to be fitted."""
-    layout = Layout.of(events)
-    if not any(layout.slots.values()):
-        raise ValueError("the events hold no objects at all")
-    if coordinates == "thesis":
-        layout = ThesisSpace.layout_for(layout)
+    """A phase space with the events' layout, cuts and channels."""
+    layout = SPACES[coordinates].layout_for(layout_of(events))
     if sum(layout.slots.values()) > MOST_OBJECTS:
         raise ValueError(
             f"the fullest events have {layout.slots} objects, and a model takes {MOST_OBJECTS} in "
             "all: apply a pT cut, or keep the leading objects"
         )
-    objects = Objects.of(events, layout)
-    found = Cuts.infer(objects, layout, cuts)
-    if coordinates == "thesis":
-        return ThesisSpace.of(objects, layout, found)
-    return PhysicalSpace.of(objects, layout, found, resonances)
-
-
-def training_set(events: Events, space: PhaseSpace) -> tuple[Objects, np.ndarray]:
-    """The dequantised events that can be learned from, and their weights."""
-    objects, weight = Objects.of(events, space.layout), record.weights(events)
     for name in record.collections_of(events):
-        if name in objects.values and (
-            empty := int(((objects.values[name][PT] <= 0) & objects.present(name)).sum())
-        ):
+        if name in layout.slots and (empty := ak.count_nonzero(events[name]["pt"] <= 0)):
             raise ValueError(
                 f"{empty} {name} have a pT of 0 or less: remove padding before training"
             )
-    inside = torch.cat(
-        [space.inside(objects[i : i + CHUNK]) for i in range(0, len(objects), CHUNK)]
-    ).numpy()
+    events = _representative(events, layout)
+    objects, weight = Objects.of(events, layout), record.weights(events)
+    space = SPACES[coordinates].of(objects, layout, Cuts.infer(objects, layout, cuts), resonances)
+    keep = space.inside(objects) & torch.from_numpy(weight != 0)
+    _require_enough(int(keep.sum()))
+    if not keep.all():
+        objects, weight = objects[keep], weight[keep.numpy()]
+    objects.dequantise(torch.Generator().manual_seed(0))
+    size = np.abs(weight)
+    return space.fit(objects, Contents.of(objects.content, size).levelled(objects.content, size))
+
+
+def _require_enough(usable: int) -> None:
+    if usable < FEWEST_EVENTS:
+        raise ValueError(
+            f"training needs at least {FEWEST_EVENTS} events of non-zero weight inside the cuts; "
+            f"there are {usable}"
+        )
+
+
+def inside_cuts(events: Events, space: PhaseSpace) -> np.ndarray:
+    """Which events the space holds. A warning counts the others."""
+    inside = torch.cat([space.inside(part) for part in padded_chunks(events, space.layout)]).numpy()
     if not inside.all():
         warnings.warn(
             f"{int((~inside).sum())} of {len(inside)} events lie outside the model's cuts "
             f"({space.cuts}) and are left out of training",
-            stacklevel=3,
+            stacklevel=4,
         )
-    keep = inside & (weight != 0)
-    if keep.sum() < FEWEST_EVENTS:
+    return inside
+
+
+def training_data(
+    events: Events,
+    usable: np.ndarray | bool,
+    layout: Layout,
+    old: State | None,
+    new: Callable[[Contents], State],
+) -> tuple[State, Data]:
+    """A new state, or the old one with these events' contents; and their data.
+
+    Events are encoded when the loop asks for them, so a large sample never is all at once.
+    """
+    signed = record.weights(events)
+    rows = np.flatnonzero(usable & (signed != 0))
+    _require_enough(len(rows))
+    content = content_of(events, layout)[:, rows]
+    contents = Contents.of(content, signed[rows])
+    if old is not None and (unseen := old.contents.rows(contents.table()) < 0).any():
+        counts = dict(zip(layout.slots, contents.counts[int(unseen.byte().argmax())], strict=True))
         raise ValueError(
-            f"training needs at least {FEWEST_EVENTS} events of non-zero weight inside the cuts; "
-            f"there are {int(keep.sum())}"
+            f"the first fit had no events with {counts}: train a new model on all of them"
         )
-    if not keep.all():
-        objects, weight = objects[torch.from_numpy(keep)], weight[keep]
-    objects.dequantise(torch.Generator().manual_seed(0))
-    return objects, weight
+    state = new(contents) if old is None else replace(old, contents=old.contents.updated(contents))
+    weight = contents.levelled(content, signed[rows])
+    return state, Data(weight, lambda chosen: state.columns(events[rows[chosen.numpy()]]))
 
 
-def encode(space: PhaseSpace, objects: Objects) -> tuple[Encoded, Tensor]:
+def encode(space: PhaseSpace, events: Events, dequantise: bool = False) -> tuple[Encoded, Tensor]:
     """Compact channels and log Jacobians, computed a chunk at a time."""
     dtypes = (torch.int64, torch.float32, torch.int8, torch.float16, torch.float32)
     columns: list[Tensor] = []
-    for start in range(0, len(objects), CHUNK):
-        encoded, log_jacobian = space.encode(objects[start : start + CHUNK])
+    generator = torch.Generator().manual_seed(0)
+    for number, objects in enumerate(padded_chunks(events, space.layout)):
+        if dequantise:
+            objects.dequantise(generator)
+        encoded, log_jacobian = space.encode(objects)
         parts = (*encoded, log_jacobian)
         columns = columns or [
-            part.new_empty(len(objects), *part.shape[1:], dtype=dtype)
+            part.new_empty(len(events), *part.shape[1:], dtype=dtype)
             for part, dtype in zip(parts, (*dtypes, torch.float64), strict=True)
         ]
         for column, part in zip(columns, parts, strict=True):
-            column[start : start + CHUNK] = part
+            column[number * CHUNK : (number + 1) * CHUNK] = part
     return Encoded(*columns[:-1]), columns[-1]

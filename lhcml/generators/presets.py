@@ -1,5 +1,6 @@
-"""The named configurations of JetGPT."""
+"""The named configurations of the generators."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,22 +10,26 @@ from lhcml.training.loop import Recipe
 
 @dataclass(frozen=True)
 class Preset:
-    """Coordinates ("physical" or "thesis"), the network's size, and how it is optimised."""
+    """Coordinates, as in one of the named presets; the network's size; and its optimisation."""
 
     coordinates: str
     shape: Shape
     recipe: Recipe
 
-    def __post_init__(self) -> None:
-        if self.coordinates not in ("physical", "thesis"):
-            raise ValueError(
-                f"coordinates must be 'physical' or 'thesis', not {self.coordinates!r}"
-            )
-
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Preset":
         """The inverse of `dataclasses.asdict`."""
         return cls(state["coordinates"], Shape(**state["shape"]), Recipe(**state["recipe"]))
+
+
+def named(preset: str | Preset, presets: Mapping[str, Preset]) -> Preset:
+    """The preset itself, or the one of this name."""
+    if not isinstance(preset, Preset) and preset not in presets:
+        raise ValueError(f"unknown preset {preset!r}; the presets are {', '.join(presets)}")
+    chosen = preset if isinstance(preset, Preset) else presets[preset]
+    if chosen.coordinates not in (known := sorted({x.coordinates for x in presets.values()})):
+        raise ValueError(f"coordinates must be {' or '.join(known)}, not {chosen.coordinates!r}")
+    return chosen
 
 
 PRESETS = {
@@ -42,5 +47,17 @@ PRESETS = {
         "thesis",
         Shape(width=48, blocks=2, heads=4, expansion=4, components=16),
         Recipe(rate=3e-3, batch=256, gpu_batch=1024, decay_epochs=20),
+    ),
+}
+VAE_PRESETS = {
+    "default": Preset(
+        "plain",
+        Shape(width=96, blocks=0, heads=1, expansion=1, components=6, layers=2, latent=12),
+        Recipe(rate=6e-3, batch=512, gpu_batch=4096, decay_epochs=3),
+    ),
+    "paper": Preset(
+        "slots",
+        Shape(width=192, blocks=0, heads=1, expansion=1, components=6, layers=2, latent=32),
+        Recipe(rate=2e-3, batch=512, gpu_batch=1024, decay_epochs=100),
     ),
 }

@@ -1,18 +1,20 @@
-"""What the autoregressive networks share: their size, embeddings and interface."""
+"""What the networks over channels share: their size, embeddings and interface."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lhcml.networks.attention import Transformer
 from lhcml.networks.mixture import Mixture
 from lhcml.phasespace.channels import ABSENT, SMOOTH, Channel, Encoded
 from lhcml.phasespace.tape import Draw
 
 VALUE_FEATURES = 4
+Fixed: TypeAlias = Mapping[int, tuple[Tensor, Tensor]]  # channels that are given: value and state
 
 
 @dataclass(frozen=True)
@@ -26,33 +28,36 @@ class Shape:
     components: int  # of each mixture
     layers: int = 0  # between a particle's token and each of its channels' outputs
     narrowest: float = 0.005  # the least σ of a component
+    latent: int = 0  # the size of a VAE's code
 
     def __post_init__(self) -> None:
         limits = {"width": (4, 2048), "blocks": (0, 48), "heads": (1, 64), "expansion": (1, 8)}
-        for name, (low, high) in {**limits, "components": (6, 256), "layers": (0, 16)}.items():
+        limits |= {"components": (6, 256), "layers": (0, 16), "latent": (0, 512)}
+        for name, (low, high) in limits.items():
             if not low <= getattr(self, name) <= high:
                 raise ValueError(
                     f"{name} must lie between {low} and {high}, not {getattr(self, name)}"
                 )
+        if self.latent % 2:
+            raise ValueError(f"the size of the code must be even, not {self.latent}")
         if self.width % self.heads:
             raise ValueError(
                 f"the width, {self.width}, must be a multiple of the {self.heads} heads"
             )
 
 
-class Autoregressive(nn.Module, ABC):
-    """A density over channels given the event's content, one channel after another."""
+class ChannelNetwork(nn.Module, ABC):
+    """A model of the channels, given the event's content."""
 
     collection: Tensor
     rank: Tensor
     periodic: Tensor
     first_count: Tensor
-    length: int  # in tokens
+    length: int = 1  # in tokens
 
     def __init__(self, channels: list[Channel], slots: list[int], shape: Shape) -> None:
         super().__init__()
-        self.shape = shape
-        self.transformer = Transformer(shape.width, shape.blocks, shape.heads, shape.expansion)
+        self.shape, self.names = shape, [channel.name for channel in channels]
         self.mixture = Mixture(channels, shape.components, shape.narrowest)
         self.multiplicity_embedding = nn.Parameter(
             torch.zeros(sum(slots) + len(slots), shape.width)
@@ -70,9 +75,9 @@ class Autoregressive(nn.Module, ABC):
         """Which channels each event has: (channels, events)."""
         return content.T[self.collection] > self.rank
 
-    def embed_content(self, content: Tensor) -> Tensor:
+    def embed_content(self, content: Tensor, table: Tensor | None = None) -> Tensor:
         """(events, width), from how many objects of each kind there are."""
-        table = self.multiplicity_embedding
+        table = self.multiplicity_embedding if table is None else table
         chosen = table.new_zeros(len(content), len(table)).scatter_(
             1, content + self.first_count, 1.0
         )
@@ -91,14 +96,41 @@ class Autoregressive(nn.Module, ABC):
         """About how many float32 numbers' worth of memory sampling needs for each event."""
         return (2 * self.shape.blocks * self.length + 12) * self.shape.width + 40 * len(self.rank)
 
+    def noise_rows(self) -> int:
+        """How many pairs of uniform numbers `sampler` takes for each event."""
+        return len(self.names)
+
+    def sequence(self) -> list[int]:
+        """The channels in the order in which they are drawn."""
+        return list(range(len(self.names)))
+
     def forward(self, *batch: Tensor) -> Tensor:
-        """One loss an event: the negative log density of its channels."""
+        """What training minimises, for each event."""
+        return self.loss(*batch)
+
+    def loss(self, *batch: Tensor) -> Tensor:
+        """The negative log density of each event's channels."""
         return -self.log_probs(Encoded(*batch)).sum(0)
 
-    @abstractmethod
     def log_probs(self, batch: Encoded) -> Tensor:
         """Each channel's log density given the earlier ones: (channels, events)."""
+        raise NotImplementedError
+
+    def conditioned(self, given: list[int], free: list[int], used: list[int]) -> "ChannelNetwork":
+        """The network that draws the other `used` channels once the `given` ones have values.
+
+        `free` are those of them whose ranges depend on no drawn channel.
+        """
+        start = [i for i in self.sequence() if i in used][: len(given)]
+        if set(start) != set(given):
+            late, first = ([self.names[i] for i in part] for part in (given, start))
+            raise ValueError(
+                f"a model of fixed order takes values for the start of its order, here {first}, "
+                f"and not for {late}: it has not learned earlier channels from later ones. Give a "
+                "range, or train with order=Permutrain()"
+            )
+        return self
 
     @abstractmethod
-    def sampler(self, content: Tensor, uniform: Tensor) -> Draw:
-        """Draws channels for events of this content, from noise of shape (channels, 2, events)."""
+    def sampler(self, content: Tensor, uniform: Tensor, fixed: Fixed) -> Draw:
+        """Draws channels for events of this content, from noise of shape (rows, 2, events)."""

@@ -9,7 +9,8 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from lhcml.networks.base import VALUE_FEATURES, Autoregressive, Shape
+from lhcml.networks.attention import Transformer
+from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, Shape
 from lhcml.phasespace.channels import ABSENT, Channel, Encoded
 from lhcml.phasespace.tape import Draw
 
@@ -23,7 +24,7 @@ def _weights(*shape: int, inputs: float) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape) * inputs**-0.5)
 
 
-class ParticleTransformer(Autoregressive):
+class ParticleTransformer(ChannelNetwork):
     """Takes the channels in the phase space's own order, which their context needs."""
 
     token: Tensor
@@ -36,6 +37,7 @@ class ParticleTransformer(Autoregressive):
 
     def __init__(self, channels: list[Channel], slots: list[int], shape: Shape) -> None:
         super().__init__(channels, slots, shape)
+        self.transformer = Transformer(shape.width, shape.blocks, shape.heads, shape.expansion)
         size, width = len(channels), shape.width
         owners = [(channel.collection, channel.rank) for channel in channels]
         self.starts = [i for i in range(size) if i == 0 or owners[i] != owners[i - 1]]
@@ -128,7 +130,7 @@ class ParticleTransformer(Autoregressive):
         anchors = torch.cat([zeros, batch.anchors.T])[self.anchor]
         return self.mixture.log_prob(output, self.steps, anchors, value, state)
 
-    def sampler(self, content: Tensor, uniform: Tensor) -> Draw:
+    def sampler(self, content: Tensor, uniform: Tensor, fixed: Fixed) -> Draw:
         """Draws channels in their order; those of a particle that no event has may be skipped."""
         events = len(content)
         present, embedded = self.present(content), self.embed_content(content)
@@ -148,7 +150,9 @@ class ParticleTransformer(Autoregressive):
             all_anchors[self.anchor_offsets[i] + 1 : self.anchor_offsets[i + 1] + 1] = anchors
             output = self._heads(x, pool, step, self.inputs[i])
             offsets = all_anchors.index_select(0, self.anchor[i]) if len(anchors) else None
-            value, state = self.mixture.draw(output, self.steps[step], offsets, uniform[i])
+            value, state = fixed.get(i) or self.mixture.draw(
+                output, self.steps[step], offsets, uniform[i]
+            )
             state = state.masked_fill(~present[i], ABSENT)
             features = self.value_features(self.steps[step], value[None], state[None])
             pool[VALUE_FEATURES * i : VALUE_FEATURES * (i + 1)] = features[0]

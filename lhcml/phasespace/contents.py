@@ -40,6 +40,16 @@ class Contents:
             )
         return cls(content[:, first].T.tolist(), total.tolist(), (total**2 / squares).tolist())
 
+    @staticmethod
+    def firsts(content: Tensor) -> np.ndarray:
+        """The first event of each content."""
+        return np.unique(_keys(content).numpy(), return_index=True)[1]
+
+    def draw(self, shares: Tensor, size: int, generator: torch.Generator) -> Tensor:
+        """Contents, (collections, events), in proportion to one share for each row."""
+        chosen = shares.to(generator.device).multinomial(max(size, 1), True, generator=generator)
+        return self.table().to(generator.device)[:, chosen[:size]]
+
     def updated(self, other: "Contents") -> "Contents":
         """This table, with the figures of `other` for the contents that it has."""
         weights, effective = np.array(self.weights), np.array(self.effective)

@@ -49,9 +49,9 @@ class Cuts:
             else:
                 values, exists = quantity(objects)
                 found = _edges(name, values[exists].numpy())
-                general = bounds.get(name.removesuffix("1"), (None, None))[0]
+                general = bounds.get(name.removesuffix("1").replace("ht", "pt_j"), (None, None))[0]
                 if general and found[0] and found[0] < 1.02 * general:
-                    continue  # the leading object only shows the cut on all of them
+                    continue  # the leading object, or HT, only shows the cut on all of them
             if found != (None, None):
                 bounds[name] = found
         return cls(bounds)
@@ -69,6 +69,7 @@ class Cuts:
 
     def passes(self, objects: Objects, layout: Layout) -> Tensor:
         """Which events are finite and inside every cut."""
+        objects = objects.trimmed()
         inside = torch.stack([v.sum((0, 1)) for v in objects.values.values()]).sum(0).isfinite()
         for name, quantity in quantities(layout).items():
             if name in self.bounds:
@@ -101,6 +102,8 @@ def quantities(layout: Layout) -> dict[str, Quantity]:
         if first != second or layout.slots[first] > 1:
             found[separation_name(first, second)] = partial(_separations, first, second)
     if "met" in layout.slots:
+        if layout.slots.get("jets", 0) > 1:
+            found["ht"] = _ht
         found["pt_met"] = partial(_coordinate, "met", PT)
     if names:
         found["energy"] = partial(_energy, names)
@@ -113,6 +116,10 @@ def _coordinate(name: str, row: int, objects: Objects) -> tuple[Tensor, Tensor]:
 
 def _leading_pt(name: str, objects: Objects) -> tuple[Tensor, Tensor]:
     return objects.values[name][PT].amax(0, keepdim=True), objects.present(name)[:1]
+
+
+def _ht(objects: Objects) -> tuple[Tensor, Tensor]:
+    return objects.values["jets"][PT].sum(0, keepdim=True), objects.present("jets")[:1]
 
 
 def _pair(name: str, mass: bool, objects: Objects) -> tuple[Tensor, Tensor]:
@@ -161,7 +168,7 @@ def _given_bounds(name: str, value: float | Sequence[float | None] | None) -> Bo
 def _edges(name: str, values: np.ndarray) -> Bounds:
     if name == "energy":
         return None, float(f"{ENERGY_HEADROOM * values.max():.2g}")
-    if name.startswith(("pt", "dr")):
+    if name.startswith(("pt", "ht", "dr")):
         limit = STEP_OR_RAMP if name.startswith("dr") and name.endswith("j") else STEP
         return _lower_edge(values, limit, positive=True), None
     ends = [

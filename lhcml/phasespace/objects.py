@@ -1,7 +1,7 @@
 """Events as padded float64 tensors, and back."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import awkward as ak
@@ -97,10 +97,15 @@ class Objects:
             if name in FIXED_MASS:
                 values[MASS] = FIXED_MASS[name] * objects.present(name).double()
             values[MASS].clamp_(min=0)
+        objects.sort(layout)
+        return objects
+
+    def sort(self, layout: Layout) -> None:
+        """Put each collection in falling pT."""
+        for values in self.values.values():
             if (values[PT].diff(dim=0) > 0).any():
                 order = values[PT].argsort(dim=0, descending=True, stable=True)
                 values.copy_(values.gather(1, order.expand_as(values)))
-        return objects
 
     @classmethod
     def joined(cls, parts: Sequence["Objects"]) -> "Objects":
@@ -120,6 +125,15 @@ class Objects:
         for name, values in self.values.items():
             values[:, :, rows] = other.values[name]
 
+    def trimmed(self) -> "Objects":
+        """On a CPU: without the slots, beyond two, that no event fills."""
+        if self.content.device.type != "cpu" or not len(self):
+            return self
+        most = self.content.amax(1).clamp(min=2).tolist()
+        return Objects(
+            {k: v[:, :n] for (k, v), n in zip(self.values.items(), most, strict=True)}, self.content
+        )
+
     def count(self, name: str) -> Tensor:
         """The number of objects of one collection in each event."""
         return self.content[list(self.values).index(name)]
@@ -129,7 +143,7 @@ class Objects:
         ranks = torch.arange(self.values[name].shape[1], device=self.content.device)
         return ranks[:, None] < self.count(name)
 
-    def to_events(self, layout: Layout, attrs: Mapping[str, object] | None = None) -> Events:
+    def to_events(self, layout: Layout) -> Events:
         """Events of weight 1."""
         fields: dict[str, ak.Array] = {}
         for name, values in self.values.items():
@@ -142,7 +156,7 @@ class Objects:
                 dtype = {"charge": torch.int32, "btag": torch.bool}.get(field, torch.float64)
                 columns[field] = values[row].T.flatten()[filled].to(dtype).cpu().numpy()
             fields[name] = record.collection(columns, self.count(name).cpu().numpy())
-        return record.make_events(fields, attrs)
+        return record.make_events(fields)
 
     def dequantise(self, generator: torch.Generator) -> None:
         """Spread values that were stored with few mantissa bits over their rounding intervals."""

@@ -166,13 +166,17 @@ class PhysicalSpace(PhaseSpace):
             objects.values["met"][PT, 0], objects.values["met"][PHI, 0] = self._missing(tape, scene)
         return objects
 
+    def _pt_range(self, scene: Scene, name: str, rank: int) -> Interval:
+        low, high = self.cuts[f"pt_{LETTER[name]}"]
+        if rank:
+            return Interval(low or 0.0, scene.values[-1][PT])
+        return Interval(max(low or 0.0, self.cuts[f"pt_{LETTER[name]}1"][0] or 0.0), high)
+
     def _single(self, tape: Tape, scene: Scene, name: str, rank: int) -> Tensor:
         letter = LETTER[name]
         label = f"{letter}{rank + 1}"
         leading, scales = scene.leading(), scene.scales()
-        low, high = self.cuts[f"pt_{letter}"]
-        low = max(low or 0.0, 0.0 if rank else self.cuts[f"pt_{letter}1"][0] or 0.0)
-        pt = tape.step(f"pt_{label}", Interval(low, scene.values[-1][PT] if rank else high), scales)
+        pt = tape.step(f"pt_{label}", self._pt_range(scene, name, rank), scales)
 
         log_pt = log_scale(pt)
         ratios = [(log_scale(other[PT]) - log_pt) * has for other, has in leading]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lhcml.phasespace.objects import PT, cartesian
+from lhcml.phasespace.objects import PT, TAG, cartesian
 
 LEADING = 4  # how many of the earliest objects give anchors and context
 
@@ -23,9 +23,11 @@ class Scene:
         self.total = like.new_zeros((4, len(like)), dtype=torch.float64)
         self.ht = self.total[0]
         self.softest = self.total[0]
+        self.tags = self.total[0]  # the sum of this collection's b tags or charges so far
 
     def add(self, name: str, values: Tensor, present: Tensor, anywhere: bool) -> None:
         """Record an object; `anywhere` is False if no event has it."""
+        self.tags = values[TAG] + (self.tags if self.names[-1:] == [name] else 0)
         self.names.append(name)
         self.values.append(values)
         self.present.append(present)

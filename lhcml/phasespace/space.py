@@ -1,6 +1,7 @@
 """What all phase spaces share: fitting, encoding and decoding by one walk."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -27,6 +28,22 @@ class PhaseSpace(ABC):
     cuts: Cuts
     settings: dict[str, Any]
     channels: list[Channel] = field(default_factory=list)
+
+    @staticmethod
+    def layout_for(layout: Layout) -> Layout:
+        """The part of a layout that the channels describe."""
+        return layout
+
+    @classmethod
+    @abstractmethod
+    def of(
+        cls,
+        objects: Objects,
+        layout: Layout,
+        cuts: Cuts,
+        resonances: Sequence[Sequence[Any]] | None,
+    ) -> Self:
+        """The space for these events; its channels are yet to be fitted."""
 
     @abstractmethod
     def coordinates(self, objects: Objects) -> tuple[dict[str, Tensor], Tensor]:
@@ -60,7 +77,7 @@ class PhaseSpace(ABC):
     ) -> Objects:
         """Events of the given content, (collections, events), from drawn channels."""
         return self.walk(
-            Decoder(Objects.empty(self.layout, content), self.channels, draw), generator
+            Decoder(Objects.empty(self.layout, content), self.channels, draw, {}), generator
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ coordinates into them, and with a `Decoder` it builds events from what a network
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -35,6 +35,7 @@ class Tape(ABC):
         self.index = {channel.name: i for i, channel in enumerate(channels)}
         self.slot = (0, 0)
         self.present = torch.ones_like(objects.content[0], dtype=torch.bool)
+        self.log_jacobian = torch.zeros_like(self.present, dtype=torch.float64)
 
     def enter(self, collection: str, rank: int) -> bool:
         """Move on to an object; False means that the walk may skip it."""
@@ -56,6 +57,19 @@ class Tape(ABC):
     def _step(
         self, name: str, domain: Domain, context: Sequence[Tensor], anchors: Sequence[Tensor]
     ) -> Tensor: ...
+
+    def _encoded(self, channel: Channel, domain: Domain, x: Tensor) -> tuple[Tensor, Tensor]:
+        """A coordinate's value and state as a channel; its log Jacobian is added to the sum."""
+        y, first = domain.forward(x)
+        z, second = channel.to_gaussian(y)
+        state = torch.full_like(x, SMOOTH, dtype=torch.int8)
+        for number, atom in enumerate(channel.atoms, 1):
+            state.masked_fill_(x == atom, number)
+        state.masked_fill_(~self.present, ABSENT)
+        smooth = state == SMOOTH
+        unseen = -math.inf if channel.kind == "categorical" else 0.0
+        self.log_jacobian = self.log_jacobian + torch.where(smooth, first + second + unseen, 0.0)
+        return torch.where(smooth, z, state.clamp(min=0)), state
 
     def _hints(
         self, channel: Channel, domain: Domain, context: Sequence[Tensor], anchors: Sequence[Tensor]
@@ -131,23 +145,13 @@ class Encoder(Tape):
     ) -> None:
         super().__init__(objects, channels)
         self.coordinates = coordinates
-        self.log_jacobian = torch.zeros_like(self.present, dtype=torch.float64)
         self.columns: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
 
     def _step(
         self, name: str, domain: Domain, context: Sequence[Tensor], anchors: Sequence[Tensor]
     ) -> Tensor:
         channel, x = self.channels[self.index[name]], self.coordinates[name]
-        y, first = domain.forward(x)
-        z, second = channel.to_gaussian(y)
-        state = torch.full_like(x, SMOOTH, dtype=torch.int8)
-        for number, atom in enumerate(channel.atoms, 1):
-            state.masked_fill_(x == atom, number)
-        state.masked_fill_(~self.present, ABSENT)
-        smooth = state == SMOOTH
-        unseen = -math.inf if channel.kind == "categorical" else 0.0
-        self.log_jacobian = self.log_jacobian + torch.where(smooth, first + second + unseen, 0.0)
-        value = torch.where(smooth, z, state.clamp(min=0))
+        value, state = self._encoded(channel, domain, x)
         self.columns.append(
             (value[None], state[None], *self._hints(channel, domain, context, anchors))
         )
@@ -161,11 +165,18 @@ class Encoder(Tape):
 
 
 class Decoder(Tape):
-    """Asks for each channel's value in turn, and turns it into the coordinate."""
+    """Asks for each channel's value in turn, and turns it into the coordinate.
 
-    def __init__(self, objects: Objects, channels: list[Channel], draw: Draw) -> None:
+    Channels with a `given` coordinate take that instead. `fixed` then holds their values and
+    states, and the log Jacobian is -∞ where one lies outside its range.
+    """
+
+    def __init__(
+        self, objects: Objects, channels: list[Channel], draw: Draw, given: Mapping[int, float]
+    ) -> None:
         super().__init__(objects, channels)
-        self.draw = draw
+        self.draw, self.given = draw, given
+        self.fixed: dict[int, tuple[Tensor, Tensor]] = {}
         self.most = dict(zip(objects.values, objects.content.amax(1).tolist(), strict=True))
 
     def enter(self, collection: str, rank: int) -> bool:
@@ -177,6 +188,13 @@ class Decoder(Tape):
     ) -> Tensor:
         channel = self.channels[self.index[name]]
         z, state = self.draw(self.index[name], *self._hints(channel, domain, context, anchors))
+        if self.index[name] in self.given:
+            x = torch.full_like(self.log_jacobian, self.given[self.index[name]])
+            z, state = self._encoded(channel, domain, x)
+            self.fixed[self.index[name]] = z.nan_to_num(), state.long()
+            outside = ~domain.inverse(domain.forward(x)[0]).isclose(x, atol=1e-6)
+            self.log_jacobian.masked_fill_(outside & (state == SMOOTH), -math.inf)
+            return x
         x = domain.inverse(channel.from_gaussian(z.double()))
         for number, atom in enumerate(channel.atoms, 1):
             x = x.masked_fill(state == number, atom)

@@ -38,7 +38,7 @@ class ThesisSpace(PhaseSpace):
         return Layout(slots, [name for name in layout.tagged if name in leptons])
 
     @classmethod
-    def of(cls, objects: Objects, layout: Layout, cuts: Cuts) -> Self:
+    def of(cls, objects: Objects, layout: Layout, cuts: Cuts, resonances: object) -> Self:
         """The space for these events."""
         leptons = next(iter(layout.slots))
         if short := int((objects.count(leptons) != 2).sum()):

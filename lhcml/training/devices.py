@@ -1,6 +1,8 @@
 """Choosing a device, and replaying a training step on CUDA."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -20,6 +22,8 @@ def choose(name: str | torch.device | None = None) -> torch.device:
             f"there is no device {name!r} here; use "
             f"{' or '.join(k for k in available if available[k])}"
         )
+    if str(name or kind) == "cuda" and "LOCAL_RANK" in os.environ:  # torchrun: a GPU a process
+        return torch.device(kind, int(os.environ["LOCAL_RANK"]))
     return torch.device(name or kind)
 
 
@@ -35,6 +39,30 @@ def describe(device: torch.device) -> str:
 def for_float64(device: torch.device) -> torch.device:
     """Where float64 work goes: Apple's GPUs have no float64."""
     return torch.device("cpu") if device.type == "mps" else device
+
+
+def own_noise(device: torch.device) -> AbstractContextManager[None]:
+    """A block after which torch's global random state is as it was."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """A block whose random numbers on the CPU follow from the seed, and change no others."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def seed_noise(device: torch.device, seed: int) -> None:
+    """Seed the global random state of one device."""
+    seed %= 2**63
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 def replayed(step: Callable[[], None], device: torch.device) -> Callable[[], None]:

@@ -69,6 +69,11 @@ class Soap:
         self.rate, self.shrink = torch.zeros(2, device=self.parameters[0].device)
         self.steps, self.next_refresh = 0, 1
 
+    def state(self) -> list[Tensor]:
+        """The moments and bases."""
+        bases = [x for b in self.bases if b for x in (*b.vectors.values(), *b.moments.values())]
+        return [*self.first, *self.second, *bases]
+
     @torch.no_grad()
     def prepare(self, rate: float, decay: float) -> None:
         """Set the next step's learning rate and relative weight decay, and keep the bases fresh."""

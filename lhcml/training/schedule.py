@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, field
 from numbers import Real
 
+from lhcml.training import ranks
+
 WARM_UP_STEPS = 50
 PATIENCE = 0.2  # of the steps so far without a better validation loss make a plateau
 PLATEAU_DECAY, PLATEAUS = 0.4, 3
@@ -17,7 +19,7 @@ class Budget:
     minutes: float | None = None
     epochs: float | None = None
     steps: int | None = None
-    started: float = field(default_factory=time.perf_counter)
+    started: float = field(default_factory=time.perf_counter, repr=False)
 
     def __post_init__(self) -> None:
         given = {
@@ -48,12 +50,18 @@ class Schedule:
         self.step = 0
         self.plateaus = 0
         self.last_change = 0
+        self.seconds = self.earlier_seconds = 0.0  # the latter went by before a resumption
+
+    def tick(self) -> float:
+        """Read the clock, so that all processes go by the same time."""
+        self.seconds = ranks.agreed(self.earlier_seconds + self.budget.seconds())
+        return self.seconds
 
     def spent(self) -> float | None:
         """The share of the budget that is used up; None without a budget."""
         if self.total:
             return self.step / self.total
-        return self.budget.minutes and min(self.budget.seconds() / (60 * self.budget.minutes), 1.0)
+        return self.budget.minutes and min(self.seconds / (60 * self.budget.minutes), 1.0)
 
     def finished(self) -> bool:
         """Whether to stop. At least one step is always taken."""

@@ -1,0 +1,1 @@
+"""Separating tt̄ resonances from background: features, estimators, metrics and limits."""

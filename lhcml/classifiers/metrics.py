@@ -1,0 +1,127 @@
+"""A classifier's quality, with both classes at the same total weight."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from lhcml.classifiers.table import require_columns
+
+EFFICIENCY, REPLICAS = 0.5, 40
+METRICS = ("accuracy", "κ", "F1", "AUC", "rejection")
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows by falling score, with their classes, weights and places in the table."""
+
+    score: np.ndarray
+    signal: np.ndarray
+    weight: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, score: Any, signal: Any, weight: Any = None) -> "Scored":
+        """Sort by score; NaN and a missing class are refused."""
+        score, signal = np.asarray(score, np.float64), np.asarray(signal) == 1
+        weight = np.ones(len(score)) if weight is None else np.asarray(weight, np.float64)
+        if np.isnan(score).any() or not (weight[signal].sum() > 0 and weight[~signal].sum() > 0):
+            raise ValueError("metrics need scores without NaN, and both classes with some weight")
+        order = np.argsort(-score, kind="stable")
+        return cls(score[order], signal[order], weight[order], order)
+
+    @classmethod
+    def by(cls, model: Any, table: pd.DataFrame) -> "Scored":
+        """A table's rows as a trained classifier scores them."""
+        require_columns(table, ["label"])
+        return cls.of(model.predict_proba(table)[:, 1], table["label"], table.get("weight"))
+
+    def roc(self, weight: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The background's and the signal's efficiency above each distinct score."""
+        weight = self.weight if weight is None else weight
+        ends = np.append(self.score[1:] != self.score[:-1], True)
+        background, signal = (
+            np.append(0, np.cumsum(weight * side)[ends]) for side in (~self.signal, self.signal)
+        )
+        return background / background[-1], signal / signal[-1]
+
+    def passing(self, threshold: float, weight: np.ndarray | None = None) -> tuple[float, float]:
+        """The background's and the signal's efficiency above one threshold."""
+        weight, above = self.weight if weight is None else weight, self.score > threshold
+        background, signal = (
+            weight[side & above].sum() / weight[side].sum() for side in (~self.signal, self.signal)
+        )
+        return float(background), float(signal)
+
+    def _metrics(self, weight: np.ndarray) -> list[float]:
+        false, true = self.passing(0.5, weight)
+        background, signal = self.roc(weight)
+        left = np.interp(EFFICIENCY, np.maximum.accumulate(signal), background)
+        area = float(np.trapezoid(signal, background))
+        f1 = 2 * true / (1 + true + false)
+        return [(1 + true - false) / 2, true - false, f1, area, 1 / left if left > 0 else np.nan]
+
+    def auc(self) -> float:
+        """The area under the ROC curve."""
+        return self._metrics(self.weight)[METRICS.index("AUC")]
+
+    def metrics(self) -> dict[str, float]:
+        """Each metric and its Poisson bootstrap error.
+
+        Accuracy, κ and F1 are at a score of 0.5, and the rejection is 1 / the background's
+        efficiency where half the signal passes.
+        """
+        random = np.random.default_rng(0)
+        replicas = [
+            self._metrics(self.weight * random.poisson(1, len(self.weight)))
+            for _ in range(REPLICAS)
+        ]
+        found = {}
+        for name, value, error in zip(
+            METRICS, self._metrics(self.weight), np.std(replicas, 0, ddof=1), strict=True
+        ):
+            found |= {name: value, f"{name} error": float(error)}
+        return found
+
+
+def overtraining(train: Scored, test: Scored) -> dict[str, float]:
+    """For each class, the p-value of a weighted KS test of the training against the test scores."""
+    found = {}
+    for name, wanted in (("signal", True), ("background", False)):
+        scores, shares = zip(
+            *(
+                (
+                    x.score[x.signal == wanted],
+                    x.weight[x.signal == wanted] / x.weight[x.signal == wanted].sum(),
+                )
+                for x in (train, test)
+            ),
+            strict=True,
+        )
+        rank = np.unique(np.concatenate(scores), return_inverse=True)[1]
+        distance = np.abs(np.bincount(rank, np.concatenate([shares[0], -shares[1]])).cumsum()).max()
+        size = 1 / sum(share @ share for share in shares)
+        found[f"KS p, {name}"] = float(stats.kstwobign.sf(distance * np.sqrt(size)))
+    return found
+
+
+def importance(
+    model: Any, table: pd.DataFrame, repeats: int = 3, rows: int = 10_000
+) -> pd.DataFrame:
+    """The AUC lost when each feature is shuffled among held-out rows, largest first."""
+    table, random = table.sample(min(rows, len(table)), random_state=0), np.random.default_rng(0)
+    names = [name for name in model.feature_names_in_ if table[name].nunique() > 1]
+    areas = np.array(
+        [
+            [
+                Scored.by(model, table.assign(**{name: random.permutation(table[name])})).auc()
+                for _ in range(repeats)
+            ]
+            for name in names
+        ]
+    )
+    lost = Scored.by(model, table).auc() - areas
+    columns = {"AUC lost": lost.mean(1), "error": lost.std(1) / np.sqrt(max(repeats - 1, 1))}
+    return pd.DataFrame(columns, names).sort_values("AUC lost", ascending=False)

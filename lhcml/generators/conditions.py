@@ -1,0 +1,151 @@
+"""Generating events in which some channels have given values or lie in given ranges."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from lhcml.generators.fitted import Given
+from lhcml.networks.base import Fixed
+from lhcml.phasespace.channels import SMOOTH, Encoded
+from lhcml.phasespace.objects import Objects
+from lhcml.phasespace.tape import Decoder, Draw
+
+if TYPE_CHECKING:
+    from lhcml.generators.density import Density
+
+FEWEST_KEPT, MOST_PILOT = 10, 100_000  # of so many proposals, or the conditions are refused
+FARTHEST = 7.0  # standard deviations from the training events' values
+
+
+class Conditional:
+    """Draws from p(event | conditions).
+
+    Given values are put in at their steps. A proposal is then kept in proportion to their density
+    there, which is the same for all where they come first and there is one content. Ranges hold
+    by rejection.
+    """
+
+    def __init__(self, density: "Density", shares: Tensor, given: Given) -> None:
+        self.density, self.space, self.given = density, density.space, dict(given)
+        index = {channel.name: i for i, channel in enumerate(self.space.channels)}
+        if unknown := [name for name in given if name not in index]:
+            raise ValueError(
+                f"unknown channel {unknown[0]!r} in given=; the channels are {', '.join(index)}"
+            )
+        self.ranges = {name: _range(name, condition) for name, condition in given.items()}
+        self.values = {index[k]: low for k, (low, high) in self.ranges.items() if low == high}
+        present = density.network.present(density.contents.table().T.to(density.device)).cpu()
+        self.shares = shares * present[[index[name] for name in given]].all(0)
+        if not self.shares.any():
+            raise ValueError(f"none of the events asked for has all of {', '.join(given)}")
+        if self.shares.count_nonzero() > 1:
+            self.shares = self.shares / density.acceptance
+        generator = density.new_generator(0)
+        content = density.contents.draw(self.shares, 1, generator)
+        one, other = (self._walk(content, _constant(z), generator)[0].fixed for z in (0.3, -0.4))
+        free = [i for i in self.values if torch.equal(one[i][0], other[i][0])]
+        used = present[:, self.shares > 0].any(1).nonzero()[:, 0].tolist()
+        self.network = density.network.conditioned(list(self.values), free, used)
+        self.weighted, self.cap = bool(self.values), 0.0
+        self._pilot(generator)
+
+    def _pilot(self, generator: torch.Generator) -> None:
+        """Find the largest weight, and refuse conditions that hardly any event meets."""
+        log_weight = torch.zeros(0, device=generator.device)
+        for tried in range(2048, MOST_PILOT, 8192):
+            log_weight = torch.cat(
+                [log_weight, self._propose(8192 if tried > 2048 else 2048, generator)[1]]
+            )
+            self.cap = float(log_weight.max()) if len(log_weight) else 0.0
+            if (kept := float((log_weight - self.cap).exp().sum())) >= FEWEST_KEPT:
+                self.weighted, self.efficiency = self.cap - log_weight.min() > 1e-3, kept / tried
+                return
+            if len(self.values) == len(self.ranges) and not len(log_weight):
+                break
+        raise ValueError(
+            f"given={self.given} lies outside the support: hardly any event of the model meets it. "
+            f"The cuts are: {self.space.cuts}"
+        )
+
+    def _walk(
+        self, content: Tensor, draw: Draw, generator: torch.Generator
+    ) -> tuple[Decoder, Objects]:
+        empty = Objects.empty(self.space.layout, content)
+        tape = Decoder(empty, self.space.channels, draw, self.values)
+        return tape, self.space.walk(tape, generator)
+
+    @torch.inference_mode()
+    def _propose(self, size: int, generator: torch.Generator) -> tuple[Objects, Tensor]:
+        """Those of so many proposals that meet the conditions, with their log weights."""
+        density, device = self.density, self.density.device
+        content = density.contents.draw(self.shares, size, generator)
+        noise = density.noise(size, generator)
+        tape, objects = self._walk(content, _constant(0.0), generator)
+        # A given value's place in its range may depend on drawn channels. The same noise draws
+        # those again, so each pass settles at least one more value.
+        for _ in range(len(self.values) + 1):
+            used = tape.fixed
+            fixed: Fixed = {i: (z.float().to(device), s.to(device)) for i, (z, s) in used.items()}
+            draw = self.network.sampler(content.T.to(device), noise, fixed)
+            tape, objects = self._walk(content, draw, generator)
+            if all(torch.equal(tape.fixed[i][0], z) for i, (z, _) in used.items()):
+                break
+        keep = self.space.inside(objects) & tape.log_jacobian.isfinite()
+        for z, state in tape.fixed.values():
+            keep &= (z.abs() < FARTHEST) | (state != SMOOTH)
+        log_weight = tape.log_jacobian[keep].float()
+        objects = objects[keep]
+        if self.weighted and len(objects):
+            encoded = Encoded(*(x.to(device) for x in _compact(self.space.encode(objects)[0])))
+            log_weight += self.network.log_probs(encoded)[list(self.values)].sum(0).to(keep.device)
+        objects.sort(self.space.layout)
+        x, keep = self.space.coordinates(objects)[0], log_weight.isfinite()
+        for name, (low, high) in self.ranges.items():
+            slack = 1e-6 * max(abs(low), 1) if low == high else 0
+            keep &= (x[name] >= low - slack) & (x[name] <= high + slack)
+        return objects[keep], log_weight[keep]
+
+    def draw(self, size: int, generator: torch.Generator) -> Objects:
+        """Exactly `size` events."""
+
+        def kept(rows: slice) -> Objects:
+            objects, log_weight = self._propose(rows.stop - rows.start, generator)
+            chance = torch.rand(len(objects), generator=generator, device=generator.device)
+            return objects[chance.log() <= log_weight - self.cap] if self.weighted else objects
+
+        parts: list[Objects] = []
+        while (missing := size - sum(map(len, parts))) > 0 or not parts:
+            parts += self.density.passes(math.ceil(missing / self.efficiency) + 64, kept)
+        return Objects.joined(parts)[:size]
+
+
+def _compact(encoded: Encoded) -> Sequence[Tensor]:
+    return [x.float() if x.is_floating_point() else x for x in encoded]
+
+
+def _constant(z: float) -> Draw:
+    """A stand-in for a network, to see where given values fall in their ranges."""
+
+    def draw(_: int, context: Tensor, __: Tensor) -> tuple[Tensor, Tensor]:
+        value = context.new_full(context.shape[1:], z)
+        return value, torch.full_like(value, SMOOTH, dtype=torch.int64)
+
+    return draw
+
+
+def _range(name: str, condition: object) -> tuple[float, float]:
+    ends = list(condition) if isinstance(condition, tuple | list) else [condition] * 2
+    if len(ends) == 2 and condition is not None:
+        low, high = (
+            far if x is None else x for x, far in zip(ends, (-math.inf, math.inf), strict=True)
+        )
+        if isinstance(low, Real) and isinstance(high, Real) and float(low) <= float(high):
+            return float(low), float(high)
+    raise ValueError(
+        f"the condition on {name} must be a number or a rising range (low, high), in which either "
+        f"may be None; not {condition!r}"
+    )

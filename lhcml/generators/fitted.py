@@ -1,0 +1,77 @@
+"""What every trained generator holds: a table of contents and a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lhcml.events.record import Events
+from lhcml.phasespace.contents import Contents
+from lhcml.phasespace.objects import Layout
+from lhcml.training import devices
+
+Jets: TypeAlias = int | Sequence[int] | None
+Given: TypeAlias = Mapping[str, float | Sequence[float | None]]
+Source: TypeAlias = Callable[[int, torch.Generator], Events]  # so many events, from this noise
+CPU_BATCH = 8192  # events a pass: enough to hide the cost of each call
+
+
+@dataclass
+class Fitted(ABC):
+    """A generator's trained state."""
+
+    layout: Layout
+    contents: Contents
+    network: nn.Module
+
+    @property
+    def device(self) -> torch.device:
+        """Where the network is."""
+        return next(self.network.parameters()).device
+
+    def batch(self) -> int:
+        """How many events go through the network at once."""
+        return CPU_BATCH
+
+    def new_generator(self, seed: int) -> torch.Generator:
+        """A source of noise on the device that does the kinematics."""
+        return torch.Generator(devices.for_float64(self.device)).manual_seed(seed)
+
+    def jet_counts(self) -> np.ndarray:
+        """The number of jets in each row of the table of contents."""
+        table = dict(zip(self.layout.slots, self.contents.table().numpy(), strict=True))
+        return table.get("jets", np.zeros(len(self.contents.counts), np.int64))
+
+    def multiplicities(self) -> dict[int, float]:
+        """The probability of each number of jets."""
+        shares = np.bincount(self.jet_counts(), self.contents.probabilities().numpy())
+        return {jets: float(share) for jets, share in enumerate(shares) if share > 0}
+
+    def shares(self, jets: Jets) -> Tensor:
+        """The weight of each content, for events with one of these numbers of jets."""
+        shares = self.contents.probabilities()
+        if jets is None:
+            return shares
+        asked, known = np.atleast_1d(jets).tolist(), list(self.multiplicities())
+        if not asked or any(number not in known for number in asked):
+            raise ValueError(
+                f"the model was trained on events with {known} jets, so it cannot give "
+                f"jets={jets!r}"
+            )
+        return shares * torch.from_numpy(np.isin(self.jet_counts(), asked))
+
+    @abstractmethod
+    def source(self, jets: Jets, given: Given | None) -> Source:
+        """Draws events with these numbers of jets and under these conditions."""
+
+    @abstractmethod
+    def columns(self, events: Events) -> Sequence[Tensor]:
+        """What the network takes for these training events."""
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]:
+        """Everything that was fitted but the network's weights."""

@@ -1,0 +1,131 @@
+"""The default VAE: a decoder that gives each channel a density, and a learned latent density."""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor, nn
+
+from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, Shape
+from lhcml.networks.latent import Latent, gaussian, perceptron
+from lhcml.phasespace.channels import ABSENT, Channel, Encoded
+from lhcml.phasespace.tape import Draw
+
+CODE = -1  # the key under which `fixed` holds true events' codes: their means and widths
+HEAD_WIDTH, FLOW_CONTEXT = 24, 8
+
+
+class ChannelAutoencoder(ChannelNetwork):
+    """A channel's head sees the decoded code, and the few numbers of its step's context."""
+
+    steps: Tensor
+    local: Tensor
+
+    def __init__(
+        self,
+        channels: list[Channel],
+        slots: list[int],
+        shape: Shape,
+        beta: float | None,
+        alpha: float | None,
+    ) -> None:
+        super().__init__(channels, slots, shape)
+        size, hidden = len(channels), [shape.width] * shape.layers
+        self.latent = Latent(shape.latent, beta, alpha, FLOW_CONTEXT)
+        self.flow_embedding = nn.Parameter(
+            torch.zeros(len(self.multiplicity_embedding), FLOW_CONTEXT)
+        )
+        self.values = nn.Linear(VALUE_FEATURES * size, shape.width)
+        self.encoder = nn.Sequential(nn.ReLU(), perceptron(*hidden, 2 * shape.latent))
+        self.code = nn.Linear(shape.latent, shape.width)
+        self.decoder = nn.Sequential(nn.ReLU(), perceptron(*hidden, 2 * HEAD_WIDTH))
+
+        # Each head gathers its context from one pool, padded with the pool's last row, of zeros.
+        starts = list(itertools.accumulate((len(c.context_mean) for c in channels), initial=0))
+        most = max(len(c.context_mean) for c in channels)
+        rows = [
+            [*range(a, b), *[starts[-1]] * (most - b + a)] for a, b in itertools.pairwise(starts)
+        ]
+        self.constant("local", torch.tensor(rows, dtype=torch.int64))
+        self.constant("steps", [[i] for i in range(size)])
+        self.shared_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, 2 * HEAD_WIDTH) * 0.1)
+        self.local_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, most) * 0.4)
+        self.head_bias = nn.Parameter(torch.randn(size, HEAD_WIDTH, 1) * 0.3)
+        self.output_weight = nn.Parameter(torch.zeros(size, 3 * shape.components, HEAD_WIDTH))
+        initial = [self.mixture.initial_output(channel, shape.components) for channel in channels]
+        self.output_bias = nn.Parameter(torch.stack(initial)[..., None])
+
+    def posterior(self, *columns: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and width of each event's code."""
+        batch = Encoded(*columns)
+        features = self.value_features(self.steps, batch.value.T.float(), batch.state.T)
+        x = self.values(features.flatten(0, 1).T) + self.embed_content(batch.content)
+        return self.latent.posterior(self.encoder(x))
+
+    def _decoded(self, code: Tensor, content: Tensor) -> Tensor:
+        return self.decoder(self.code(code) + self.embed_content(content)).T.contiguous()
+
+    def _heads(self, decoded: Tensor, context: Tensor, steps: slice) -> Tensor:
+        """Mixture parameters, (steps, 3 × components, events)."""
+        weight = self.shared_weight[steps]
+        x = torch.addmm(self.head_bias[steps].flatten(0, 1), weight.flatten(0, 1), decoded)
+        local = self.local_weight[steps, :, : context.shape[1]]
+        x = torch.baddbmm(x.unflatten(0, weight.shape[:2]), local, context).relu_()
+        return torch.baddbmm(self.output_bias[steps], self.output_weight[steps], x)
+
+    def _terms(self, *columns: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """L_rec, the learned density's loss, and the codes' means and widths."""
+        batch, (mean, width) = Encoded(*columns), self.posterior(*columns)
+        code = mean + width * torch.randn_like(mean)
+        value, state = batch.value.T.float().contiguous(), batch.state.T.contiguous()
+        context = nn.functional.pad(batch.context.T.float(), (0, 0, 0, 1))[self.local]
+        output = self._heads(self._decoded(code, batch.content), context, slice(None))
+        reconstruction = -self.mixture.log_prob(output, self.steps, 0.0, value, state).sum(0)
+        assert self.latent.flow is not None
+        prior = self.latent.flow.log_prob(
+            code.detach(), self.embed_content(batch.content, self.flow_embedding)
+        )
+        return reconstruction, -prior, mean, width
+
+    def forward(self, *columns: Tensor) -> Tensor:
+        """The VAE's loss, plus that of the latent density, which does not act on the encoder."""
+        reconstruction, prior, mean, width = self._terms(*columns)
+        entropy = _entropy(width).detach()  # makes the second term a divergence, near 0
+        return self.latent.objective(reconstruction, mean, width) + prior - entropy
+
+    def loss(self, *batch: Tensor) -> Tensor:
+        """-ELBO under the learned latent density: a bound on the negative log density."""
+        reconstruction, prior, _, width = self._terms(*batch)
+        return reconstruction + prior - _entropy(width)
+
+    def noise_rows(self) -> int:
+        """The channels' noise, then the code's."""
+        return len(self.names) + self.latent.size // 2 + 1
+
+    def conditioned(self, given: list[int], free: list[int], used: list[int]) -> ChannelNetwork:
+        """Only ranges can be given."""
+        if given:
+            raise ValueError("a VAE draws all channels from one code: give ranges, not values")
+        return self
+
+    def sampler(self, content: Tensor, uniform: Tensor, fixed: Fixed) -> Draw:
+        """Draws a code for each event, and then its channels."""
+        noise, present = uniform[len(self.names) :].flatten(0, 1), self.present(content)
+        if CODE in fixed:
+            code = fixed[CODE][0] + fixed[CODE][1] * gaussian(noise[: self.latent.size])
+        else:
+            code = self.latent.draw(noise, self.embed_content(content, self.flow_embedding))
+        decoded = self._decoded(code, content)
+
+        def draw(i: int, context: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+            output = self._heads(decoded, context[None].to(decoded.device), slice(i, i + 1))
+            value, state = self.mixture.draw(output, self.steps[i : i + 1], None, uniform[i])
+            return value.to(context.device), state.masked_fill(~present[i], ABSENT).to(
+                context.device
+            )
+
+        return draw
+
+
+def _entropy(width: Tensor) -> Tensor:
+    return (width.clamp(min=1e-3).log() + math.log(math.tau * math.e) / 2).sum(1)

@@ -1,0 +1,78 @@
+"""Running jobs in local processes, or on any `concurrent.futures` executor."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from typing import Any, Self, TypeVar
+
+import loky
+
+J, R = TypeVar("J"), TypeVar("R")
+THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def _silence_banners() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+class Workers:
+    """Keeps `number` jobs running. Leaving its `with` block ends those that are left.
+
+    By default that is one for each core, with one thread each, or 64 on an executor.
+    """
+
+    def __init__(self, number: int | None = None, executor: Executor | None = None) -> None:
+        if number is not None and number < 1:
+            raise ValueError(f"workers must be 1 or more, not {number}")
+        self.number = number or (64 if executor else loky.cpu_count())
+        self.given, self.local = executor, None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.local is not None:
+            self.local.shutdown(kill_workers=True)
+            self.local = None
+
+    def _submit(self, run: Callable[[J], R], job: J) -> "Future[R]":
+        if self.given is None and self.local is None:
+            threads = dict.fromkeys(THREADS, str(max(loky.cpu_count() // self.number, 1)))
+            self.local = loky.ProcessPoolExecutor(
+                self.number, initializer=_silence_banners, env=threads
+            )
+        executor: Any = self.given or self.local
+        return executor.submit(run, job)
+
+    def in_order(self, run: Callable[[J], R], jobs: Iterable[J]) -> Generator[R, None, None]:
+        """The jobs' results in their order. The jobs may be endless."""
+        running: deque[Future[R]] = deque()
+        try:
+            for job in jobs:
+                running.append(self._submit(run, job))
+                if len(running) > self.number:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            for future in running:
+                future.cancel()
+
+    def as_done(
+        self, run: Callable[[J], R], jobs: Iterable[J]
+    ) -> Generator[tuple[J, R], None, None]:
+        """Each job with its result, as soon as it is there."""
+        waiting, running = iter(jobs), dict[Future[R], J]()
+        try:
+            while True:
+                for job in itertools.islice(waiting, self.number - len(running)):
+                    running[self._submit(run, job)] = job
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+        finally:
+            for future in running:
+                future.cancel()
