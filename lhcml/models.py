@@ -1,0 +1,48 @@
+"""Opening model files, the shipped ones too."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lhcml import shipped
+from lhcml.formats import model_file
+from lhcml.formats.atomic import PathLike
+
+if TYPE_CHECKING:
+    from lhcml.generators.jetgpt import JetGPT
+
+# The only classes that a file can name, by the module that holds them.
+KINDS = {
+    "generators.jetgpt": ("JetGPT",),
+    "generators.vae": ("BetaVAE", "AlphaVAE"),
+    "classifiers.linear": ("Logistic",),
+    "classifiers.trees": ("RandomForest", "ExtraTrees", "AdaBoost", "BoostedTrees"),
+    "classifiers.neural": ("SimpleNetwork", "DeepNetwork", "ParameterisedNetwork"),
+}
+
+
+def load(path: PathLike, device: str | None = None) -> Any:
+    """The generator or classifier that `.save(path)` wrote, on the best or the named device."""
+    kind, configuration, tensors = model_file.read(path)
+    home = next((module for module, kinds in KINDS.items() if kind in kinds), None)
+    if home is None:
+        raise ValueError(f"{path} holds a {kind!r}, which is no model that this lhcml knows")
+    try:
+        return getattr(import_module(f"lhcml.{home}"), kind).restore(configuration, tensors, device)
+    except (KeyError, TypeError, IndexError, RuntimeError) as error:
+        raise ValueError(
+            f"{path} is damaged: its configuration and weights do not fit ({error})"
+        ) from error
+
+
+def pretrained_names() -> list[str]:
+    """The shipped models."""
+    return sorted(path.stem for path in shipped.folder("data").glob("*.safetensors"))
+
+
+def pretrained(name: str = "zjets", device: str | None = None) -> "JetGPT":
+    """A shipped model. Its card is `data/<name>.md`."""
+    if name not in pretrained_names():
+        raise ValueError(
+            f"there is no pretrained model {name!r}; there are: {', '.join(pretrained_names())}"
+        )
+    return load(shipped.folder("data") / f"{name}.safetensors", device)
