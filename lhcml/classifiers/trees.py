@@ -10,6 +10,7 @@ from scipy import special
 from sklearn import ensemble
 from sklearn.tree import DecisionTreeClassifier
 
+from lhcml.boosting import fit_boosted
 from lhcml.classifiers.base import Classifier, Inputs
 
 # For each node: its feature, threshold, left and right child (0 or less in a leaf), and value.
@@ -24,17 +25,18 @@ class _Trees(Classifier):
     averages: ClassVar[bool] = False
 
     @abstractmethod
-    def _new(self, features: int) -> Any: ...
+    def _fitted(self, x: np.ndarray, signal: np.ndarray, weight: np.ndarray) -> Any: ...
 
     @abstractmethod
     def _nodes(self) -> Iterator[Nodes]: ...
 
     def _fit(self, inputs: Inputs, signal: np.ndarray, weight: np.ndarray) -> None:
         x, used = self._matrix(inputs), weight > 0
-        self.estimator_ = self._new(x.shape[1]).fit(
-            x[used], signal[used], sample_weight=weight[used]
-        )
+        self.estimator_ = self._fitted(x[used], signal[used], weight[used])
         self.arrays_: dict[str, np.ndarray] = {}
+
+    def _own(self) -> dict[str, Any]:
+        return {k: v for k, v in self.get_params().items() if k not in ("physics", "balanced")}
 
     def _matrix(self, inputs: Inputs) -> np.ndarray:
         return inputs.joined() if len(self.masses_) > 1 else inputs.x
@@ -104,9 +106,9 @@ class RandomForest(_Trees):
     min_samples_leaf: int = 1
     n_jobs: int | None = -1
 
-    def _new(self, features: int) -> Any:
-        own = {k: v for k, v in self.get_params().items() if k not in ("physics", "balanced")}
-        return self.kind(**own | {"max_features": min(self.max_features, features)})
+    def _fitted(self, x: np.ndarray, signal: np.ndarray, weight: np.ndarray) -> Any:
+        forest = self.kind(**self._own() | {"max_features": min(self.max_features, x.shape[1])})
+        return forest.fit(x, signal, sample_weight=weight)
 
     def _nodes(self) -> Iterator[Nodes]:
         for tree in (each.tree_ for each in self.estimator_.estimators_):
@@ -132,13 +134,13 @@ class AdaBoost(_Trees):
     max_depth: int = 3
     learning_rate: float = 1.0
 
-    def _new(self, features: int) -> Any:
+    def _fitted(self, x: np.ndarray, signal: np.ndarray, weight: np.ndarray) -> Any:
         return ensemble.AdaBoostClassifier(
             DecisionTreeClassifier(max_depth=self.max_depth),
             n_estimators=self.n_estimators,
             learning_rate=self.learning_rate,
             random_state=self.random_state,
-        )
+        ).fit(x, signal, sample_weight=weight)
 
     def _nodes(self) -> Iterator[Nodes]:
         votes = self.estimator_.estimator_weights_
@@ -159,9 +161,10 @@ class BoostedTrees(_Trees):
     max_features: float = 0.5
     early_stopping: bool = False
 
-    def _new(self, features: int) -> Any:
-        own = {k: v for k, v in self.get_params().items() if k not in ("physics", "balanced")}
-        return ensemble.HistGradientBoostingClassifier(**own)
+    def _fitted(self, x: np.ndarray, signal: np.ndarray, weight: np.ndarray) -> Any:
+        return fit_boosted(
+            ensemble.HistGradientBoostingClassifier(**self._own()), x, signal, weight
+        )
 
     def _nodes(self) -> Iterator[Nodes]:
         baseline = self.estimator_._baseline_prediction.item()

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from lhcml.boosting import fit_boosted
+
 FEWEST_EVENTS = 50
 PERMUTED_EVENTS = 10_000
 
@@ -58,11 +60,7 @@ class ClassifierTest:
             model = HistGradientBoostingClassifier(
                 max_iter=300, early_stopping=True, random_state=0
             )
-            model.fit(
-                x[~held_out],
-                (is_true ^ (weight < 0))[~held_out],
-                sample_weight=None if np.allclose(size, size[0]) else size,
-            )
+            fit_boosted(model, x[~held_out], (is_true ^ (weight < 0))[~held_out], size)
             score[held_out] = model.decision_function(x[held_out])
             trees.append(model)
         return cls(x, names, is_true, weight, fold, trees, score)

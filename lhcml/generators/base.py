@@ -27,7 +27,7 @@ from lhcml.training.batches import Data
 from lhcml.training.loop import Callback, History, Recipe, Training
 from lhcml.training.schedule import Budget
 
-CHUNK_EVENTS = 2**17
+CHUNK_EVENTS = 2**18
 BYTES_PER_OBJECT = 80  # five float64 fields, held twice while chunks are joined
 State = TypeVar("State", bound=Fitted)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from lhcml.events.record import Events
 from lhcml.generators.fitted import Given
 from lhcml.networks.base import Fixed
 from lhcml.phasespace.channels import SMOOTH, Encoded
@@ -62,7 +63,8 @@ class Conditional:
             )
             self.cap = float(log_weight.max()) if len(log_weight) else 0.0
             if (kept := float((log_weight - self.cap).exp().sum())) >= FEWEST_KEPT:
-                self.weighted, self.efficiency = self.cap - log_weight.min() > 1e-3, kept / tried
+                self.weighted = self.cap - float(log_weight.min()) > 1e-3
+                self.efficiency = kept / tried
                 return
             if len(self.values) == len(self.ranges) and not len(log_weight):
                 break
@@ -83,7 +85,7 @@ class Conditional:
         """Those of so many proposals that meet the conditions, with their log weights."""
         density, device = self.density, self.density.device
         content = density.contents.draw(self.shares, size, generator)
-        noise = density.noise(size, generator)
+        noise = density.noise(content, generator)
         tape, objects = self._walk(content, _constant(0.0), generator)
         # A given value's place in its range may depend on drawn channels. The same noise draws
         # those again, so each pass settles at least one more value.
@@ -109,18 +111,18 @@ class Conditional:
             keep &= (x[name] >= low - slack) & (x[name] <= high + slack)
         return objects[keep], log_weight[keep]
 
-    def draw(self, size: int, generator: torch.Generator) -> Objects:
+    def draw(self, size: int, generator: torch.Generator) -> Events:
         """Exactly `size` events."""
 
-        def kept(rows: slice) -> Objects:
+        def kept(rows: slice, generator: torch.Generator) -> Objects:
             objects, log_weight = self._propose(rows.stop - rows.start, generator)
             chance = torch.rand(len(objects), generator=generator, device=generator.device)
             return objects[chance.log() <= log_weight - self.cap] if self.weighted else objects
 
         parts: list[Objects] = []
         while (missing := size - sum(map(len, parts))) > 0 or not parts:
-            parts += self.density.passes(math.ceil(missing / self.efficiency) + 64, kept)
-        return Objects.joined(parts)[:size]
+            parts += self.density.passes(math.ceil(missing / self.efficiency) + 64, kept, generator)
+        return Objects.joined(parts)[:size].to_events(self.space.layout)
 
 
 def _compact(encoded: Encoded) -> Sequence[Tensor]:

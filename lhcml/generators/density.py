@@ -1,10 +1,10 @@
 """A trained density over events: a table of contents, a phase space and a network."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,7 +17,9 @@ from lhcml.generators.fitted import CPU_BATCH, Fitted, Given, Jets, Source
 from lhcml.networks.base import ChannelNetwork, Fixed
 from lhcml.phasespace.objects import Objects
 from lhcml.phasespace.space import PhaseSpace
+from lhcml.training import devices
 
+T = TypeVar("T")
 GPU_VALUES = 2**30  # about how many numbers a pass may hold on a GPU
 MOST_ROUNDS, CHUNK = 200, 65_536
 ACCEPTANCE_EVENTS, FEWEST_ACCEPTANCE_EVENTS = 50_000, 200  # for all contents, and for each
@@ -36,20 +38,27 @@ class Density(Fitted):
         on_gpu = GPU_VALUES // self.network.values_per_event()
         return (CPU_BATCH if self.device.type == "cpu" else on_gpu) // self.shrunk
 
-    def passes(self, size: int, run: Callable[[slice], Any]) -> Iterator[Any]:
-        """`run` on each batch of so many rows. When memory runs out, the batch is halved."""
-        start = 0
-        while start < size:
-            rows = slice(start, min(start + self.batch(), size))
+    def passes(
+        self, size: int, run: Callable[[slice, torch.Generator], T], generator: torch.Generator
+    ) -> list[T]:
+        """`run` on each batch of so many rows, with noise of its own.
+
+        A CPU runs a batch on each core. When a GPU's memory runs out, the batch is halved.
+        """
+        while True:
+            batches = [slice(i, min(i + self.batch(), size)) for i in range(0, size, self.batch())]
+            seeds = torch.randint(
+                2**62, [len(batches)], generator=generator, device=generator.device
+            )
+            sources = [self.new_generator(seed) for seed in seeds.tolist()]
             try:
-                result = run(rows)
+                return devices.side_by_side(
+                    run, list(zip(batches, sources, strict=True)), self.device
+                )
             except torch.OutOfMemoryError:
                 if self.batch() < 128:
                     raise
                 self.shrunk *= 2
-                continue
-            start = rows.stop
-            yield result
 
     def to_json(self) -> dict[str, Any]:
         """The phase space and the table of contents."""
@@ -68,53 +77,56 @@ class Density(Fitted):
     def source(self, jets: Jets, given: Given | None) -> Source:
         """Draws events with these numbers of jets and under these conditions."""
         shares = self.shares(jets)
-        draw = Conditional(self, shares, given).draw if given else partial(self.draw, shares)
-        return lambda size, generator: draw(size, generator).to_events(self.layout)
+        if given:
+            return Conditional(self, shares, given).draw
+        return lambda size, noise: self.fill(self.contents.draw(shares, size, noise), noise, {})
 
-    def noise(self, events: int, generator: torch.Generator) -> Tensor:
-        """What the network needs to draw so many events."""
-        shape = (self.network.noise_rows(), 2, events)
-        return torch.rand(shape, generator=generator, device=generator.device).to(self.device)
+    def noise(self, content: Tensor, generator: torch.Generator) -> Tensor:
+        """What the network needs to draw events of this content."""
+        uniform = torch.empty(
+            self.network.noise_rows(), 2, content.shape[1], device=generator.device
+        )
+        for start, stop in self.network.noise_used(content.amax(1).tolist()):
+            uniform[start:stop].uniform_(generator=generator)
+        return uniform.to(self.device)
 
     @torch.inference_mode()
     def _propose(
         self, content: Tensor, generator: torch.Generator, fixed: Fixed
     ) -> tuple[Objects, Tensor]:
         """Events of this content, (collections, events), and which of them pass the cuts."""
-        noise = self.noise(content.shape[1], generator)
+        noise = self.noise(content, generator)
         draw = self.network.sampler(content.T.to(self.device), noise, fixed)
         objects = self.space.decode(content, draw, generator)
         return objects, self.space.inside(objects)
 
-    def draw(self, shares: Tensor, size: int, generator: torch.Generator) -> Objects:
-        """Events whose contents follow these shares."""
-        return self.fill(self.contents.draw(shares, size, generator), generator, {})
-
-    def fill(self, content: Tensor, generator: torch.Generator, fixed: Fixed) -> Objects:
+    def fill(self, content: Tensor, generator: torch.Generator, fixed: Fixed) -> Events:
         """Events of these contents, inside the cuts.
 
         A rejected event is drawn again with the same content, so cuts do not change the mix.
         """
-        objects = Objects.empty(self.layout, content)
-        pending = _alike_together(content)
+        order = _alike_together(content)
+        objects = Objects.empty(self.layout, content[:, order])
+        pending = torch.arange(len(order), device=order.device)
 
-        def attempt(most: int, part: slice) -> Tensor:
+        def attempt(most: int, part: slice, generator: torch.Generator) -> Tensor:
             # The last few events get many tries in one pass, which costs hardly more.
             rows = pending[part]
             tries = max(1, min(most, self.batch() // (4 * len(rows))))
-            tried = rows.repeat(tries)
+            tried = order[rows].repeat(tries)
             own = {i: (a[tried], b[tried]) for i, (a, b) in fixed.items()}
             proposal, inside = self._propose(content[:, tried], generator, own)
             passed, first = inside.view(tries, -1).byte().max(0)
             columns = first * len(rows) + torch.arange(len(rows), device=rows.device)
-            objects[rows] = proposal if tries == 1 else proposal[columns]
+            proposal = proposal.trimmed()
+            objects[part if most == 1 else rows] = proposal if tries == 1 else proposal[columns]
             return rows[passed == 0]
 
         for number in range(MOST_ROUNDS):
             if not len(pending):
-                return objects
-            rejected = self.passes(len(pending), partial(attempt, 2 ** (number + 1) - 1))
-            pending = torch.cat(list(rejected))
+                return objects.to_events(self.layout, order.argsort())
+            rejected = self.passes(len(pending), partial(attempt, 2 ** (number + 1) - 1), generator)
+            pending = torch.cat(rejected)
         raise RuntimeError(
             f"almost no generated event passes the cuts ({self.space.cuts}): "
             "train for longer, or loosen them with cuts="
@@ -129,11 +141,9 @@ class Density(Fitted):
         def share(tries: int) -> Tensor:
             content = table.repeat_interleave(tries, 1).to(generator.device)
             inside = self.passes(
-                content.shape[1], lambda x: self._propose(content[:, x], generator, {})[1]
+                content.shape[1], lambda x, own: self._propose(content[:, x], own, {})[1], generator
             )
-            return (
-                torch.cat(list(inside)).view(-1, tries).sum(1).clamp(min=1).cpu().double() / tries
-            )
+            return torch.cat(inside).view(-1, tries).sum(1).clamp(min=1).cpu().double() / tries
 
         rough = share(tries // 16)  # is precise enough where next to nothing is rejected
         return rough if rough.mean() > 0.997 else share(tries)
@@ -164,6 +174,7 @@ class Density(Fitted):
 
 def _alike_together(content: Tensor) -> Tensor:
     """An order of the events in which a pass can skip the slots that all its events lack."""
-    rare = content > content.median(1, keepdim=True).values if content.shape[1] else content > 0
-    unusual = (rare & (rare.float().mean(1, keepdim=True) < 0.25)).any(0)
-    return (content.sum(0) + 1000 * unusual).argsort(stable=True)
+    order = torch.arange(content.shape[1], device=content.device)
+    for counts in content[content.sum(1).argsort(descending=True)]:  # the rarest objects decide
+        order = order[counts[order].argsort(stable=True)]
+    return order

@@ -169,9 +169,7 @@ class VAE(ChannelGenerator):
                 smeared = fitted.events_of(mean + width * noise.to(self.device))
             else:
                 content = columns[0].T.to(generator.device)
-                smeared = fitted.fill(content, generator, {CODE: (mean, width)}).to_events(
-                    fitted.layout
-                )
+                smeared = fitted.fill(content, generator, {CODE: (mean, width)})
             parts.append(ak.with_field(smeared, record.weights(part), "weight"))
         provenance = {"model": repr(self), "seed": seed, "resimulated": True}
         return record.with_attrs(concatenate(parts), provenance=provenance)

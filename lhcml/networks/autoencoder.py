@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, Shape
 from lhcml.networks.latent import Latent, gaussian, perceptron
-from lhcml.phasespace.channels import ABSENT, Channel, Encoded
+from lhcml.phasespace.channels import Channel, Encoded
 from lhcml.phasespace.tape import Draw
 
 CODE = -1  # the key under which `fixed` holds true events' codes: their means and widths
 HEAD_WIDTH, FLOW_CONTEXT = 24, 8
+SPARSE = 0.6  # a channel that fewer of the events have is drawn for those alone
 
 
 class ChannelAutoencoder(ChannelNetwork):
@@ -31,6 +32,7 @@ class ChannelAutoencoder(ChannelNetwork):
     ) -> None:
         super().__init__(channels, slots, shape)
         size, hidden = len(channels), [shape.width] * shape.layers
+        self.owners = [(channel.collection, channel.rank) for channel in channels]
         self.latent = Latent(shape.latent, beta, alpha, FLOW_CONTEXT)
         self.flow_embedding = nn.Parameter(
             torch.zeros(len(self.multiplicity_embedding), FLOW_CONTEXT)
@@ -38,7 +40,7 @@ class ChannelAutoencoder(ChannelNetwork):
         self.values = nn.Linear(VALUE_FEATURES * size, shape.width)
         self.encoder = nn.Sequential(nn.ReLU(), perceptron(*hidden, 2 * shape.latent))
         self.code = nn.Linear(shape.latent, shape.width)
-        self.decoder = nn.Sequential(nn.ReLU(), perceptron(*hidden, 2 * HEAD_WIDTH))
+        self.decoder = nn.Sequential(nn.ReLU(), perceptron(*hidden, HEAD_WIDTH))
 
         # Each head gathers its context from one pool, padded with the pool's last row, of zeros.
         starts = list(itertools.accumulate((len(c.context_mean) for c in channels), initial=0))
@@ -48,7 +50,7 @@ class ChannelAutoencoder(ChannelNetwork):
         ]
         self.constant("local", torch.tensor(rows, dtype=torch.int64))
         self.constant("steps", [[i] for i in range(size)])
-        self.shared_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, 2 * HEAD_WIDTH) * 0.1)
+        self.shared_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, HEAD_WIDTH) * 0.1)
         self.local_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, most) * 0.4)
         self.head_bias = nn.Parameter(torch.randn(size, HEAD_WIDTH, 1) * 0.3)
         self.output_weight = nn.Parameter(torch.zeros(size, 3 * shape.components, HEAD_WIDTH))
@@ -102,6 +104,11 @@ class ChannelAutoencoder(ChannelNetwork):
         """The channels' noise, then the code's."""
         return len(self.names) + self.latent.size // 2 + 1
 
+    def noise_used(self, most: list[int]) -> list[tuple[int, int]]:
+        """The rows of the channels that any event has, and the code's."""
+        used = [i for i, (collection, rank) in enumerate(self.owners) if most[collection] > rank]
+        return [*((i, i + 1) for i in used), (len(self.names), self.noise_rows())]
+
     def conditioned(self, given: list[int], free: list[int], used: list[int]) -> ChannelNetwork:
         """Only ranges can be given."""
         if given:
@@ -118,11 +125,17 @@ class ChannelAutoencoder(ChannelNetwork):
         decoded = self._decoded(code, content)
 
         def draw(i: int, context: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-            output = self._heads(decoded, context[None].to(decoded.device), slice(i, i + 1))
-            value, state = self.mixture.draw(output, self.steps[i : i + 1], None, uniform[i])
-            return value.to(context.device), state.masked_fill(~present[i], ABSENT).to(
-                context.device
-            )
+            parts, rows = (decoded, context.to(decoded.device), uniform[i]), None
+            if decoded.device.type == "cpu" and present[i].count_nonzero() < SPARSE * len(content):
+                rows = present[i].nonzero()[:, 0]
+                parts = (decoded[:, rows], context[:, rows], uniform[i][:, rows])
+            output = self._heads(parts[0], parts[1][None], slice(i, i + 1))
+            value, state = self.mixture.draw(output, i, None, parts[2])
+            if rows is not None:
+                value, state = (
+                    x.new_zeros(len(content)).index_copy_(0, rows, x) for x in (value, state)
+                )
+            return value.to(context.device), state.to(context.device)
 
         return draw
 

@@ -100,6 +100,10 @@ class ChannelNetwork(nn.Module, ABC):
         """How many pairs of uniform numbers `sampler` takes for each event."""
         return len(self.names)
 
+    def noise_used(self, most: list[int]) -> list[tuple[int, int]]:
+        """The ranges of those rows that events with at most these counts of objects need."""
+        return [(0, self.noise_rows())]
+
     def sequence(self) -> list[int]:
         """The channels in the order in which they are drawn."""
         return list(range(len(self.names)))

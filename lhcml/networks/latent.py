@@ -7,14 +7,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 SOURCES = ("learned", "gaussian", "mixture")
-MIXTURE_COMPONENTS, COUPLINGS, COUPLING_WIDTH = 12, 4, 64
+MIXTURE_COMPONENTS, COUPLINGS, COUPLING_WIDTH = 12, 4, 48
 
 
 def perceptron(*sizes: int) -> nn.Sequential:
     """Linear layers of these sizes, with rectifiers between them."""
     layers = [
-        x for a, b in zip(sizes, sizes[1:], strict=False) for x in (nn.Linear(a, b), nn.ReLU())
-    ]  # noqa: RUF007
+        x
+        for a, b in zip(sizes, sizes[1:], strict=False)
+        for x in (nn.Linear(a, b), nn.ReLU(inplace=True))
+    ]
     return nn.Sequential(*layers[:-1])
 
 

@@ -27,10 +27,12 @@ class Mixture(nn.Module):
     atoms: Tensor
     usable: Tensor
     number: Tensor
+    triangle: Tensor
 
     def __init__(self, channels: list[Channel], components: int, narrowest: float) -> None:
         super().__init__()
         self.components, self.narrowest = components, narrowest
+        self.kinds = [(channel.kind, len(channel.atoms)) for channel in channels]
         columns = {
             "period": [math.tau if c.kind == "periodic" else UNBOUNDED for c in channels],
             "atoms": [float(len(c.atoms)) for c in channels],
@@ -38,6 +40,7 @@ class Mixture(nn.Module):
                 float(len(c.atoms) if c.kind == "categorical" else components) for c in channels
             ],
             "number": [[float(k + 1)] for k in range(components)],
+            "triangle": [[float(k <= i) for k in range(components)] for i in range(components)],
         }
         for name, column in columns.items():
             self.register_buffer(name, torch.tensor(column), persistent=False)
@@ -88,18 +91,31 @@ class Mixture(nn.Module):
         return (terms.logsumexp(1) - smooth * (math.log(math.pi) / 2)) * (state >= SMOOTH)
 
     def draw(
-        self, output: Tensor, channel: Tensor, anchors: Tensor | None, uniform: Tensor
+        self, output: Tensor, channel: Tensor | int, anchors: Tensor | None, uniform: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """One step's values and states, from two uniform numbers an event."""
-        logits, means, widths = output.float().chunk(3, 1)
-        weights = self._logits(logits, channel).softmax(1)[0]
-        below = (self.number >= self.number.T).float() @ weights  # a cumulative sum, but quicker
-        pick = (below < uniform[0] * below[-1]).sum(0, keepdim=True)
-        mean = means[0].gather(0, pick)[0]
-        if anchors is not None:
-            mean = mean + anchors.gather(0, pick)[0]
-        width, period = self._width(widths[0].gather(0, pick)[0]), self.period[channel[0]]
-        quantile = (2 * uniform[1] - 1 + 2**-24) * (period / 2 / width).erf()
-        value = mean + width * quantile.erfinv()
-        state = (pick[0] + 1) * (pick[0] < self.atoms[channel[0]])
-        return torch.where(state == SMOOTH, value - period * (value / period).round(), state), state
+        """One step's values and states, from two uniform numbers an event.
+
+        With one channel for all events, given as a number, whatever its kind lacks is skipped.
+        """
+        logits, means, widths = output[0].float().chunk(3)
+        kind, atoms = self.kinds[channel] if isinstance(channel, int) else (None, None)
+        if not isinstance(channel, int):
+            logits, channel = self._logits(logits[None], channel)[0], channel[0]
+        elif kind == "categorical":
+            logits = logits[:atoms]
+        below = self.triangle[: len(logits), : len(logits)] @ logits.softmax(0)  # beats cumsum
+        pick = (uniform[0] * below[-1] - below[:-1]).sign_().relu_().sum(0, keepdim=True).long()
+        if kind == "categorical":
+            return pick[0] + 1.0, pick[0] + 1
+        mean = (means if anchors is None else means + anchors).gather(0, pick)[0]
+        width, quantile = self._width(widths.gather(0, pick)[0]), 2 * uniform[1] - (1 - 2**-24)
+        if kind == "continuous":
+            value = mean.addcmul_(width, quantile.erfinv_())
+        else:
+            period = self.period[channel]
+            value = mean.addcmul_(width, (quantile * (period / 2 / width).erf_()).erfinv_())
+            value -= period * (value / period).round_()
+        if atoms == 0:
+            return value, torch.zeros_like(pick[0])
+        state = (pick[0] + 1) * (pick[0] < self.atoms[channel])
+        return torch.where(state == SMOOTH, value, state), state

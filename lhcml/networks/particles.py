@@ -150,9 +150,7 @@ class ParticleTransformer(ChannelNetwork):
             all_anchors[self.anchor_offsets[i] + 1 : self.anchor_offsets[i + 1] + 1] = anchors
             output = self._heads(x, pool, step, self.inputs[i])
             offsets = all_anchors.index_select(0, self.anchor[i]) if len(anchors) else None
-            value, state = fixed.get(i) or self.mixture.draw(
-                output, self.steps[step], offsets, uniform[i]
-            )
+            value, state = fixed.get(i) or self.mixture.draw(output, i, offsets, uniform[i])
             state = state.masked_fill(~present[i], ABSENT)
             features = self.value_features(self.steps[step], value[None], state[None])
             pool[VALUE_FEATURES * i : VALUE_FEATURES * (i + 1)] = features[0]

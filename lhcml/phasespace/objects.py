@@ -79,6 +79,8 @@ class Objects:
     def empty(cls, layout: Layout, content: Tensor) -> "Objects":
         """Zeros, on the device of `content`."""
         shape = {name: (5, slots, content.shape[1]) for name, slots in layout.slots.items()}
+        if content.device.type == "cpu":  # NumPy's zeros cost nothing in slots that stay unused
+            return cls({k: torch.from_numpy(np.zeros(v)) for k, v in shape.items()}, content)
         return cls(
             {k: content.new_zeros(v, dtype=torch.float64) for k, v in shape.items()}, content
         )
@@ -123,7 +125,7 @@ class Objects:
 
     def __setitem__(self, rows: Tensor | slice, other: "Objects") -> None:
         for name, values in self.values.items():
-            values[:, :, rows] = other.values[name]
+            values[:, : other.values[name].shape[1], rows] = other.values[name]
 
     def trimmed(self) -> "Objects":
         """On a CPU: without the slots, beyond two, that no event fills."""
@@ -143,19 +145,25 @@ class Objects:
         ranks = torch.arange(self.values[name].shape[1], device=self.content.device)
         return ranks[:, None] < self.count(name)
 
-    def to_events(self, layout: Layout) -> Events:
-        """Events of weight 1."""
+    def to_events(self, layout: Layout, order: Tensor | None = None) -> Events:
+        """Events of weight 1, in their own order or the given one."""
+        order = torch.arange(len(self), device=self.content.device) if order is None else order
         fields: dict[str, ak.Array] = {}
         for name, values in self.values.items():
             if name == "met":
-                fields[name] = record.missing_momentum(*values[[PT, PHI], 0].cpu().numpy())
+                fields[name] = record.missing_momentum(
+                    *values[[PT, PHI], 0][:, order].cpu().numpy()
+                )
                 continue
-            filled = self.present(name).T.flatten().nonzero()[:, 0]
+            counts = self.count(name)[order]
+            first = order - (counts.cumsum(0) - counts) * len(self)
+            filled = first.repeat_interleave(counts)
+            filled += torch.arange(len(filled), device=filled.device) * len(self)
             columns = {}
             for row, field in enumerate(layout.fields(name)):
                 dtype = {"charge": torch.int32, "btag": torch.bool}.get(field, torch.float64)
-                columns[field] = values[row].T.flatten()[filled].to(dtype).cpu().numpy()
-            fields[name] = record.collection(columns, self.count(name).cpu().numpy())
+                columns[field] = values[row].take(filled).to(dtype).cpu().numpy()
+            fields[name] = record.collection(columns, counts.cpu().numpy())
         return record.make_events(fields)
 
     def dequantise(self, generator: torch.Generator) -> None:

@@ -154,8 +154,9 @@ class PhysicalSpace(PhaseSpace):
         nothing = scene.total.new_zeros(5, len(objects))
         for name, rank in self._singles():
             anywhere = tape.enter(name, rank)
-            values = self._single(tape, scene, name, rank) if anywhere else nothing
-            objects.values[name][:, rank] = values
+            values = nothing
+            if anywhere:
+                values = objects.values[name][:, rank] = self._single(tape, scene, name, rank)
             scene.add(name, values, tape.present, anywhere)
         for name in self.settings["pairs"]:
             if anywhere := tape.enter(name, 1):

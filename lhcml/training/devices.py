@@ -1,11 +1,16 @@
 """Choosing a device, and replaying a training step on CUDA."""
 
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
 
 import torch
 
+T = TypeVar("T")
+MOST_THREADS = 4  # more would wait for the interpreter
 WARM_UP_STEPS = 3  # cuBLAS and autograd must have run before a graph is captured
 
 
@@ -63,6 +68,24 @@ def seed_noise(device: torch.device, seed: int) -> None:
             torch.cuda.manual_seed(seed)
     elif device.type == "mps":
         torch.mps.manual_seed(seed)
+
+
+def side_by_side(
+    run: Callable[..., T], arguments: Sequence[Sequence[Any]], device: torch.device
+) -> list[T]:
+    """Independent calls, one on each of the CPU's threads: small tensors do not divide well."""
+    threads = torch.get_num_threads()
+    if device.type != "cpu" or min(threads, len(arguments)) < 2:
+        return list(itertools.starmap(run, arguments))
+    at_once = min(threads, len(arguments), MOST_THREADS)
+    pool = ThreadPoolExecutor(
+        at_once, initializer=torch.set_num_threads, initargs=(threads // at_once,)
+    )
+    try:
+        return list(pool.map(lambda each: run(*each), arguments))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def replayed(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
