@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # The only classes that a file can name, by the module that holds them.
 KINDS = {
     "generators.jetgpt": ("JetGPT",),
+    "generators.twofold": ("TwoFoldGPT",),
     "generators.vae": ("BetaVAE", "AlphaVAE"),
     "classifiers.linear": ("Logistic",),
     "classifiers.trees": ("RandomForest", "ExtraTrees", "AdaBoost", "BoostedTrees"),

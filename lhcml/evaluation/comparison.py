@@ -14,6 +14,7 @@ from lhcml.evaluation import histograms
 from lhcml.evaluation.histograms import Values
 from lhcml.evaluation.observables import Function, Observable, custom
 from lhcml.evaluation.scores import Scores
+from lhcml.evaluation.uncertainty import with_replica_spread
 from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.formats import root
@@ -126,7 +127,10 @@ class Comparison(Scores):
         bins: int = BINS,
         limits: tuple[float, float] | None = None,
     ) -> dict[str, hist.Hist[Any]]:
-        """Each sample's weighted histogram; a generator's variances include its training set's."""
+        """Each sample's weighted histogram.
+
+        A generator's variances include its training set's or, if it has any, its replicas' spread.
+        """
         name, definition = self.observable(observable)
         if not 1 <= bins <= 10_000 or (limits and not limits[0] < limits[1]):
             raise ValueError(
@@ -142,14 +146,15 @@ class Comparison(Scores):
         if not len(reference.x):
             raise ValueError(f"no event of {self.reference} has a value of {name}")
         axis = histograms.axis_for(reference, bins, limits, name)
-        return {
-            key: histograms.fill(axis, x, self.samples[key].weight, self._variances[key])
-            for key, x in columns.items()
-        }
-
-    @cached_property
-    def _variances(self) -> dict[str, np.ndarray]:
-        return {name: histograms.variances(sample) for name, sample in self.samples.items()}
+        filled = {}
+        for key, x in columns.items():
+            sample = self.samples[key]
+            filled[key] = histograms.fill(axis, x, sample.weight, self.variances[key])
+            if "replica" in sample.events.fields:
+                with_replica_spread(
+                    filled[key], x, sample.weight, np.asarray(sample.events["replica"])
+                )
+        return filled
 
     @cached_property
     def histograms(self) -> dict[str, dict[str, hist.Hist[Any]]]:

@@ -11,7 +11,9 @@ import numpy as np
 import vector
 
 from lhcml.events import record
+from lhcml.events.joining import field_names
 from lhcml.events.record import KINEMATICS, LEPTON_MASS, LETTER, Events
+from lhcml.phasespace.objects import roles_of
 
 MOST_RANKS = 8  # of one collection get observables of their own
 # Parton-level events balance exactly, and must agree whatever their rounding errors.
@@ -121,6 +123,12 @@ def _leading_tagged(field: str, sample: Sample) -> np.ndarray:
     )
 
 
+def _of_roles(roles: Sequence[int], field: str, sample: Sample) -> Any:
+    jets = sample.events["jets"]
+    chosen = jets[sum(jets["role"] == role for role in roles) > 0][list(KINEMATICS)]
+    return getattr(ak.sum(ak.with_name(chosen, "Momentum4D"), axis=1), field)
+
+
 def standard(reference: Sample) -> dict[str, Observable]:
     """The observables that the reference's collections allow."""
     events, found = reference.events, {}
@@ -211,9 +219,32 @@ def standard(reference: Sample) -> dict[str, Observable]:
         for field in ("pt", "eta"):
             form, unit = _QUANTITY[field]
             add(f"{field}_btag1", form % "b 1", unit, _leading_tagged, field)
+    roles = roles_of(events)
+    for role in sorted({role for role in roles if roles.count(role) > 1}):  # as a W, and a top
+        for group in sorted({tuple(sorted({role, other})) for other in roles}, key=len):
+            name = "_".join(map(str, group))
+            for field, (form, unit) in (("mass", _QUANTITY["m"]), ("pt", _QUANTITY["pt"])):
+                symbol = form % (r"\mathrm{roles}\ " + name.replace("_", ","))
+                add(
+                    f"{field.replace('mass', 'm')}_role_{name}",
+                    symbol,
+                    unit,
+                    _of_roles,
+                    group,
+                    field,
+                )
     add("pt_all", r"p_{T,\mathrm{all}}", "GeV", lambda s: s.total.pt)
     add("m_all", r"m_\mathrm{all}", "GeV", lambda s: s.total.mass)
     return found
+
+
+def shared(reference: Sample, others: Sequence[Events]) -> dict[str, Observable]:
+    """The reference's standard observables, less those that another sample has no field for."""
+    needs = {"met.pt": "_met", "jets.btag": "_btag", "jets.role": "_role"}
+    lacking = [
+        part for field, part in needs.items() if any(field not in field_names(x) for x in others)
+    ]
+    return {k: v for k, v in standard(reference).items() if not any(part in k for part in lacking)}
 
 
 def custom(name: str, function: Function) -> Observable:

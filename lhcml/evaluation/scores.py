@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from lhcml.evaluation import distances, histograms
+from lhcml.evaluation import distances, histograms, uncertainty
 from lhcml.evaluation.classifier_test import FEWEST_EVENTS, ClassifierTest
 from lhcml.evaluation.histograms import Values
-from lhcml.evaluation.observables import Function, Sample, custom, matrix, standard
-from lhcml.events.joining import field_names
+from lhcml.evaluation.observables import Function, Sample, custom, matrix, shared
 from lhcml.events.record import Events
 from lhcml.phasespace.cuts import Cuts, CutsArgument
 from lhcml.phasespace.objects import Layout, Objects
@@ -32,10 +31,7 @@ class Scores:
         self.samples = {name: Sample(each) for name, each in events.items()}
         self.reference, *self.others = self.samples
         self.training = next((name for name in self.others if name.lower() == "train"), None)
-        self.observables = standard(self.samples[self.reference])
-        for field, part in (("met.pt", "_met"), ("jets.btag", "_btag")):
-            if not all(field in field_names(each) for each in events.values()):
-                self.observables = {k: v for k, v in self.observables.items() if part not in k}
+        self.observables = shared(self.samples[self.reference], list(events.values()))
         self.observables = {
             k: v for k, v in self.observables.items() if re.fullmatch(only or ".*", k)
         }
@@ -50,7 +46,7 @@ class Scores:
     def _each(
         self,
         samples: Mapping[str, Sample],
-        measure: Callable[[Values, Values], Sequence[float]],
+        measure: Callable[[str, Values, Values], Sequence[float]],
         columns: Sequence[str],
     ) -> pd.DataFrame:
         """A row an observable; columns are (measure, sample)."""
@@ -61,7 +57,7 @@ class Scores:
                 for key, sample in samples.items()
             }
             rows[name] = np.transpose(
-                [measure(values[key], values[self.reference]) for key in self.others]
+                [measure(key, values[key], values[self.reference]) for key in self.others]
             ).ravel()
         return pd.DataFrame(
             list(rows.values()), list(rows), pd.MultiIndex.from_product([columns, self.others])
@@ -69,7 +65,7 @@ class Scores:
 
     @cached_property
     def _shapes(self) -> pd.DataFrame:
-        def measure(a: Values, b: Values) -> Sequence[float]:
+        def measure(_: str, a: Values, b: Values) -> Sequence[float]:
             return (
                 histograms.chi2_per_bin(a, b),
                 *histograms.tail(a, b, True),
@@ -93,7 +89,33 @@ class Scores:
     @cached_property
     def wasserstein(self) -> pd.DataFrame:
         """The 1-D Wasserstein distance of each observable, in its own unit, with its error."""
-        return self._each(self._subsets, histograms.wasserstein, ["distance", "error"])
+        return self._each(
+            self._subsets, lambda _, a, b: histograms.wasserstein(a, b), ["distance", "error"]
+        )
+
+    @cached_property
+    def variances(self) -> dict[str, np.ndarray]:
+        """Each event's share of a histogram's variance, a generator's training events included."""
+        return {name: histograms.variances(sample) for name, sample in self.samples.items()}
+
+    @cached_property
+    def amplification(self) -> pd.DataFrame:
+        """How many true events a generator is worth in each observable, over those it learned from.
+
+        The columns are the factor and its 68% interval. A factor above the reference's size over
+        the training's can hardly be resolved, and then only its lower end is finite.
+        """
+        training = {
+            name: self.variances[name] - (name != self.training) * self.samples[name].weight ** 2
+            for name in self.others
+        }
+
+        def measure(name: str, sample: Values, reference: Values) -> Sequence[float]:
+            return uncertainty.amplification(
+                sample, reference, training[name], name != self.training
+            )
+
+        return self._each(self.samples, measure, ["factor", "at least", "at most"])
 
     @cached_property
     def _subsets(self) -> dict[str, Sample]:
@@ -213,6 +235,16 @@ class Scores:
                 "worst tail σ": pulls.abs().max(axis=None),
                 "mean χ²/bin": self.chi2[name].mean(),
             }
+            if any("effective_training_events" in x.events.attrs for x in self.samples.values()):
+                medians = (
+                    self.amplification.xs(name, axis=1, level=1)
+                    .dropna()
+                    .quantile(0.5, interpolation="lower")
+                )
+                columns[name] |= {
+                    "amplification": medians["factor"],
+                    "amplification at least": medians["at least"],
+                }
         return pd.DataFrame(columns)
 
     @property

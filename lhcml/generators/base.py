@@ -105,20 +105,23 @@ class Generator(ABC, Generic[State]):
         state, data = self._prepare(events, seed)
         training = Training(self._module(state), data, self._recipe(), budget, self.history)
         self._state = state
+        notes = [f"Training on {len(data.weight):,} events, on {devices.describe(self.device)}"]
+        notes += self._notes()
+        if left_out := state.layout.left_out(events):
+            notes.append(f"Not modelled: {', '.join(left_out)}")
+        calls = {epoch: partial(self._keep_snapshot, epoch) for epoch in snapshots}
+        self.outcome = training.run(seed, self.display(notes, progress), checkpoints, calls)
+        self._finish(training)
+        return self
+
+    @staticmethod
+    def display(notes: Sequence[str], progress: bool | Callback) -> Callback | None:
+        """The callback for `progress`. Where that is True, the notes are printed first."""
         if progress is True and ranks.own() == 0:
             from lhcml.display.progress import training_display
 
-            where = devices.describe(self.device)
-            notes = [f"Training on {len(data.weight):,} events, on {where}", *self._notes()]
-            if left_out := state.layout.left_out(events):
-                notes.append(f"Not modelled: {', '.join(left_out)}")
-            progress = training_display(notes)
-        calls = {epoch: partial(self._keep_snapshot, epoch) for epoch in snapshots}
-        self.outcome = training.run(
-            seed, progress if callable(progress) else None, checkpoints, calls
-        )
-        self._finish(training)
-        return self
+            return training_display(notes)
+        return progress if callable(progress) else None
 
     def _keep_snapshot(self, epoch: float) -> None:
         self.snapshots[epoch] = copy.deepcopy(self, {id(self.snapshots): {}})

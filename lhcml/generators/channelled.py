@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from lhcml.events import record
@@ -100,6 +101,26 @@ class ChannelGenerator(Generator[Density]):
             raise RuntimeError(f"it declares {space.layout.slots} objects")
         require_stored(lambda: self._network(space), stored)
         return self._density(space, Contents(**configuration["contents"]), seed=0)
+
+
+class Autoregressive(ChannelGenerator):
+    """The transformers, which have an exact density."""
+
+    def log_prob(self, events: Events) -> np.ndarray:
+        """The log density of each event, -∞ outside the support."""
+        record.require_usable(events)
+        return self._fitted.log_prob(events)
+
+    def anomaly_score(self, events: Events) -> np.ndarray:
+        """-`log_prob`: the larger, the less like the training events; ∞ outside the support."""
+        return -self.log_prob(events)
+
+    def trainable(self, events: Events) -> Events:
+        """The events that a further fit would use. A warning counts those outside the cuts."""
+        record.require_usable(events, "training events")
+        return events[
+            preparation.inside_cuts(events, self._fitted.space) & (record.weights(events) != 0)
+        ]
 
 
 def require_stored(build: Callable[[], torch.nn.Module], stored: int) -> None:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import awkward as ak
 import numpy as np
@@ -19,6 +19,7 @@ from lhcml.phasespace.cuts import Cuts, CutsArgument, quantities
 from lhcml.phasespace.objects import MOST_OBJECTS, Layout, Objects, content_of
 from lhcml.phasespace.physical import PhysicalSpace
 from lhcml.phasespace.plain import PlainSpace
+from lhcml.phasespace.shared import SharedSpace
 from lhcml.phasespace.space import PhaseSpace
 from lhcml.phasespace.thesis import ThesisSpace
 from lhcml.training.batches import Data
@@ -26,6 +27,7 @@ from lhcml.training.batches import Data
 SPACES: dict[str, type[PhaseSpace]] = {
     "physical": PhysicalSpace,
     "plain": PlainSpace,
+    "shared": SharedSpace,
     "thesis": ThesisSpace,
 }
 FEWEST_EVENTS = 20
@@ -68,10 +70,10 @@ def new_space(
     events: Events,
     coordinates: str,
     cuts: CutsArgument | None,
-    resonances: Sequence[Sequence[str]] | None,
+    resonances: Sequence[Sequence[Any]] | None,
 ) -> PhaseSpace:
     """A phase space with the events' layout, cuts and channels."""
-    layout = SPACES[coordinates].layout_for(layout_of(events))
+    layout = SPACES[coordinates].layout_for(layout_of(events), events, resonances)
     if sum(layout.slots.values()) > MOST_OBJECTS:
         raise ValueError(
             f"the fullest events have {layout.slots} objects, and a model takes {MOST_OBJECTS} in "

@@ -49,6 +49,18 @@ PRESETS = {
         Recipe(rate=3e-3, batch=256, gpu_batch=1024, decay_epochs=20),
     ),
 }
+TWO_FOLD_PRESETS = {
+    "default": Preset(
+        "shared",
+        Shape(width=32, blocks=1, heads=2, expansion=2, components=12, layers=1),
+        Recipe(rate=1.5e-2, batch=256, gpu_batch=4096, decay_epochs=2),
+    ),
+    "large": Preset(
+        "shared",
+        Shape(width=96, blocks=2, heads=4, expansion=2, components=16, layers=2),
+        Recipe(rate=1e-2, batch=512, gpu_batch=4096, decay_epochs=2),
+    ),
+}
 VAE_PRESETS = {
     "default": Preset(
         "plain",

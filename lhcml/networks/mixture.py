@@ -15,6 +15,8 @@ from lhcml.phasespace.channels import SMOOTH, Channel
 UNBOUNDED = 1e4  # the period of a channel that has none
 NEVER = -1e4  # a log weight that vanishes, and keeps gradients finite
 WIDEST = 4.0
+ANCHORED_SHARE = 2 / 3  # of a mixture's components, at most
+ANCHOR_SLACK = 0.05  # an anchor's first component moves this much slower, so it can stay narrow
 
 
 class Mixture(nn.Module):
@@ -63,6 +65,17 @@ class Mixture(nn.Module):
         widths[free:] = 0.3
         widths[free : free + channel.anchors] = 0.08
         return torch.cat([weights.log(), means, (widths / WIDEST).logit()])
+
+    def anchored(self, channel: Channel) -> tuple[list[int], Tensor, Tensor]:
+        """Each component's anchor, from 1 on, or 0; and the gain and first value of each output.
+
+        The last components take the anchors in turn.
+        """
+        anchored = min(2 * channel.anchors, int(ANCHORED_SHARE * self.components))
+        free, gain = self.components - anchored, torch.ones(3, self.components)
+        gain[1, free : free + channel.anchors] = ANCHOR_SLACK
+        anchors = [0] * free + [1 + k % channel.anchors for k in range(anchored)]
+        return anchors, gain.flatten(), self.initial_output(channel, free)
 
     def _width(self, raw: Tensor) -> Tensor:
         """√2 σ."""

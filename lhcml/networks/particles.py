@@ -14,11 +14,6 @@ from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, Shape
 from lhcml.phasespace.channels import ABSENT, Channel, Encoded
 from lhcml.phasespace.tape import Draw
 
-ANCHORED_SHARE = 2 / 3  # of a mixture's components, at most
-
-
-ANCHOR_SLACK = 0.05  # an anchor's first component moves this much slower, so it can stay narrow
-
 
 def _weights(*shape: int, inputs: float) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape) * inputs**-0.5)
@@ -69,21 +64,17 @@ class ParticleTransformer(ChannelNetwork):
             [[[row < VALUE_FEATURES * start for row in range(values)]] for start in self.starts],
         )
 
-        # The last components take the anchors in turn. Row 0 of the anchors is "none".
-        anchor, bias, self.anchor_offsets = [], [], [0]
-        gain = torch.ones(size, 3, shape.components)
-        for i, channel in enumerate(channels):
-            anchored = min(2 * channel.anchors, int(ANCHORED_SHARE * shape.components))
-            free = shape.components - anchored
-            anchor.append(
-                [0] * free
-                + [self.anchor_offsets[-1] + 1 + k % channel.anchors for k in range(anchored)]
-            )
-            gain[i, 1, free : free + channel.anchors] = ANCHOR_SLACK
-            bias.append(self.mixture.initial_output(channel, free))
-            self.anchor_offsets.append(self.anchor_offsets[-1] + channel.anchors)
-        self.constant("anchor", anchor)
-        self.constant("gain", gain.view(size, -1, 1))
+        # Row 0 of the anchors is "none".
+        self.anchor_offsets = list(itertools.accumulate((c.anchors for c in channels), initial=0))
+        anchor, gain, bias = zip(*map(self.mixture.anchored, channels), strict=True)
+        self.constant(
+            "anchor",
+            [
+                [k and k + start for k in own]
+                for own, start in zip(anchor, self.anchor_offsets, strict=False)
+            ],
+        )
+        self.constant("gain", torch.stack(gain)[..., None])
 
         self.particle_embedding = nn.Parameter(0.1 * torch.randn(len(self.starts), 1, width))
         self.value_weight = _weights(len(self.starts), width, values, inputs=4 * values)

@@ -57,6 +57,12 @@ class Contents:
         weights[rows], effective[rows] = other.weights, other.effective
         return Contents(self.counts, weights.tolist(), effective.tolist())
 
+    def resampled(self, seed: int) -> "Contents":
+        """This table, with weights drawn from within their statistical errors."""
+        effective = np.maximum(self.effective, 1e-3)
+        factors = np.random.default_rng(seed).gamma(effective, 1 / effective).clip(1e-9)
+        return Contents(self.counts, (factors * self.weights).tolist(), self.effective)
+
     def table(self) -> Tensor:
         """All contents: (collections, rows)."""
         return torch.tensor(self.counts).T

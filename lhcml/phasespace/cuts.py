@@ -12,7 +12,17 @@ import torch
 from torch import Tensor
 
 from lhcml.events.record import LETTER
-from lhcml.phasespace.objects import ETA, FIXED_MASS, PHI, PT, Layout, Objects, cartesian, wrap
+from lhcml.phasespace.objects import (
+    ETA,
+    FIXED_MASS,
+    PHI,
+    PT,
+    Layout,
+    Objects,
+    cartesian,
+    invariant_mass,
+    wrap,
+)
 
 Bounds: TypeAlias = tuple[float | None, float | None]
 CutsArgument: TypeAlias = Mapping[str, float | Sequence[float | None] | None]
@@ -123,9 +133,8 @@ def _ht(objects: Objects) -> tuple[Tensor, Tensor]:
 
 
 def _pair(name: str, mass: bool, objects: Objects) -> tuple[Tensor, Tensor]:
-    energy, px, py, pz = cartesian(objects.values[name]).sum(1, keepdim=True)
-    squared = energy**2 - px**2 - py**2 - pz**2 if mass else px**2 + py**2
-    return squared.clamp(min=0).sqrt(), objects.present(name)[1:]
+    p = cartesian(objects.values[name]).sum(1, keepdim=True)
+    return invariant_mass(p) if mass else p[1:3].norm(dim=0), objects.present(name)[1:]
 
 
 def _separations(first: str, second: str, objects: Objects) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Events as padded float64 tensors, and back."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,15 +34,39 @@ def cartesian(values: Tensor) -> Tensor:
     )
 
 
+def invariant_mass(p: Tensor) -> Tensor:
+    """Of (E, px, py, pz) along the first axis."""
+    return (p[0] ** 2 - p[1] ** 2 - p[2] ** 2 - p[3] ** 2).clamp(min=0).sqrt()
+
+
+def roles_of(events: Events) -> list[int]:
+    """The values of `jets.role` but 0, once for each jet, if every event has the same."""
+    if "jets" not in events.fields or "role" not in events.jets.fields:
+        return []
+    assigned = events.jets.role[events.jets.role != 0]
+    counts, flat = np.asarray(ak.num(assigned)), np.asarray(ak.flatten(ak.sort(assigned)))
+    if flat.dtype.kind not in "iu" or (counts != counts[0]).any():
+        return []
+    table = flat.reshape(len(counts), counts[0])
+    return table[0].tolist() if (table == table[0]).all() else []
+
+
 @dataclass(frozen=True)
 class Layout:
     """How many slots each collection has, and which carry a charge or a b tag.
 
-    Missing momentum counts as a collection, "met", with one object in every event.
+    Missing momentum counts as a collection, "met", with one object in every event. Where jets
+    have `roles`, the first slots hold those jets, and the others follow.
     """
 
     slots: dict[str, int]
     tagged: list[str]
+    roles: list[int] = dataclasses.field(default_factory=list)
+
+    def follows(self, name: str, rank: int) -> bool:
+        """Whether a slot's pT lies below that of the slot before."""
+        roles = [*self.roles, *[0] * (rank + 1)] if name == "jets" else [0] * (rank + 1)
+        return rank > 0 and roles[rank] == roles[rank - 1]
 
     @classmethod
     def of(cls, events: Events) -> "Layout":
@@ -65,6 +90,7 @@ class Layout:
             for name in self.slots
             for field in events[name].fields
             if field not in self.fields(name)
+            and not (self.roles and f"{name}.{field}" == "jets.role")
         ]
 
 
@@ -99,15 +125,30 @@ class Objects:
             if name in FIXED_MASS:
                 values[MASS] = FIXED_MASS[name] * objects.present(name).double()
             values[MASS].clamp_(min=0)
+        if layout.roles:
+            objects._sort_by_role(events, layout)
         objects.sort(layout)
         return objects
 
     def sort(self, layout: Layout) -> None:
-        """Put each collection in falling pT."""
-        for values in self.values.values():
-            if (values[PT].diff(dim=0) > 0).any():
+        """Put each collection in falling pT, but for jets with roles."""
+        for name, values in self.values.items():
+            if not (name == "jets" and layout.roles) and (values[PT].diff(dim=0) > 0).any():
                 order = values[PT].argsort(dim=0, descending=True, stable=True)
                 values.copy_(values.gather(1, order.expand_as(values)))
+
+    def _sort_by_role(self, events: Events, layout: Layout) -> None:
+        if roles_of(events) != sorted(layout.roles):
+            raise ValueError(
+                f"the model needs 'jets.role', with {sorted(layout.roles)} in each event"
+            )
+        jets = self.values["jets"]
+        role = torch.from_numpy(record.padded(events.jets.role, jets.shape[1]))
+        place = torch.full_like(role, len(layout.roles))
+        for value in layout.roles:
+            place[role == value] = layout.roles.index(value)
+        order = (place - jets[PT] / (jets[PT].max() + 1)).argsort(dim=0, stable=True)
+        jets.copy_(jets.gather(1, order.expand_as(jets)))
 
     @classmethod
     def joined(cls, parts: Sequence["Objects"]) -> "Objects":
@@ -163,6 +204,9 @@ class Objects:
             for row, field in enumerate(layout.fields(name)):
                 dtype = {"charge": torch.int32, "btag": torch.bool}.get(field, torch.float64)
                 columns[field] = values[row].take(filled).to(dtype).cpu().numpy()
+            if name == "jets" and layout.roles:
+                roles = np.array([*layout.roles, *[0] * values.shape[1]], np.int32)
+                columns["role"] = roles[filled.cpu().numpy() // max(len(self), 1)]
             fields[name] = record.collection(columns, counts.cpu().numpy())
         return record.make_events(fields)
 

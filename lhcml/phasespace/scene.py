@@ -1,5 +1,7 @@
 """The objects that a walk has placed so far, and what later steps are told about them."""
 
+import copy
+
 import torch
 from torch import Tensor
 
@@ -13,10 +15,16 @@ def log_scale(momentum: Tensor) -> Tensor:
     return (momentum + 1).log()
 
 
+def bearings(angles: list[Tensor], origin: Tensor | float) -> list[Tensor]:
+    """The cosine and sine of each angle from the origin."""
+    return [turn(angle - origin) for angle in angles for turn in (torch.cos, torch.sin)]
+
+
 class Scene:
     """Placed objects, in order, and their summed four-momentum."""
 
-    def __init__(self, like: Tensor) -> None:
+    def __init__(self, like: Tensor, counts_tags: bool) -> None:
+        self.counts_tags = counts_tags  # whether steps are told `tags`
         self.names: list[str] = []
         self.values: list[Tensor] = []  # each (5, events)
         self.present: list[Tensor] = []
@@ -35,6 +43,14 @@ class Scene:
             self.total = self.total + cartesian(values)
             self.ht = self.ht + values[PT]
             self.softest = torch.where(present, values[PT], self.softest)
+
+    def padded(self, name: str) -> "Scene":
+        """A copy with absent objects added, so that every step has a full set of leading ones."""
+        scene = copy.copy(self)
+        missing, nothing = max(LEADING - len(self.names), 0), self.total.new_zeros(5, len(self.ht))
+        scene.names, scene.values = self.names + [name] * missing, self.values + [nothing] * missing
+        scene.present = self.present + [nothing[0] > 0] * missing
+        return scene
 
     def leading(self) -> list[tuple[Tensor, Tensor]]:
         """The earliest objects' values, and where they are present."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from lhcml.events.record import Events
 from lhcml.phasespace.channels import Channel, Encoded
 from lhcml.phasespace.cuts import Cuts
 from lhcml.phasespace.objects import Layout, Objects
@@ -30,9 +31,11 @@ class PhaseSpace(ABC):
     channels: list[Channel] = field(default_factory=list)
 
     @staticmethod
-    def layout_for(layout: Layout) -> Layout:
+    @abstractmethod
+    def layout_for(
+        layout: Layout, events: Events, resonances: Sequence[Sequence[Any]] | None
+    ) -> Layout:
         """The part of a layout that the channels describe."""
-        return layout
 
     @classmethod
     @abstractmethod

@@ -26,7 +26,7 @@ class ThesisSpace(PhaseSpace):
     linear = True
 
     @staticmethod
-    def layout_for(layout: Layout) -> Layout:
+    def layout_for(layout: Layout, events: object, resonances: object) -> Layout:
         """The part of a layout that these channels describe."""
         leptons = [name for name in LEPTON_MASS if layout.slots.get(name)]
         if len(leptons) != 1 or layout.slots[leptons[0]] != 2:

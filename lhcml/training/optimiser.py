@@ -79,11 +79,14 @@ class Soap:
         """Set the next step's learning rate and relative weight decay, and keep the bases fresh."""
         if self.steps >= self.next_refresh:
             self.next_refresh += min(REFRESH_STEPS, 1 + self.steps // 5)
-            for basis, first in zip(self.bases, self.first, strict=True):
+            for basis, first, second in zip(self.bases, self.first, self.second, strict=True):
                 if basis is not None:
                     momentum = basis.back(first)
                     basis.refresh()
                     first.copy_(basis.into(momentum))
+                    # A rare object's weights may get no gradient now, and their momentum must not
+                    # be divided by a second moment from other directions.
+                    second.clamp_(min=first * first)
         self.steps += 1
         self.rate.fill_(-rate * (1 - MEMORY**self.steps) ** 0.5 / (1 - MOMENTUM**self.steps))
         self.shrink.fill_(1 - decay)

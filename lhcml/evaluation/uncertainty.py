@@ -1,0 +1,80 @@
+"""How far a generator can be trusted: its replicas' spread, and its amplification."""
+
+from typing import Any
+
+import hist
+import numpy as np
+
+from lhcml.evaluation.histograms import EVENTS_PER_BIN, Values
+
+AMPLIFICATION_BINS, SMOOTHING = 20, (1, 2, 3, 2, 1)
+
+
+def with_replica_spread(
+    histogram: hist.Hist[Any], x: np.ndarray, weight: np.ndarray, replica: np.ndarray
+) -> hist.Hist[Any]:
+    """The histogram of all replicas' events, with the variance between the replicas.
+
+    Each replica's own statistical noise is taken out of that, and that of all events stays.
+    """
+    has, axis = ~np.isnan(x), histogram.axes[0]
+    number, size = np.unique(replica[has], return_inverse=True)[1], axis.size + 2
+    index = number * size + np.asarray(axis.index(x[has])) + 1
+    length = (number.max(initial=0) + 1) * size
+    sums, squares = (
+        np.bincount(index, w, length).reshape(-1, size) for w in (weight[has], weight[has] ** 2)
+    )
+    if len(sums) < 2:
+        return histogram
+    totals = sums.sum(1, keepdims=True)
+    shares = sums / totals
+    noise = (squares / totals**2 * (1 - shares)).mean(0)
+    # A few replicas give noisy variances, so each bin borrows from its neighbours.
+    excess, mean = (
+        np.convolve(x, SMOOTHING)[2:-2]
+        for x in (shares.var(0, ddof=1) - noise, abs(shares.mean(0)))
+    )
+    spread = excess.clip(0) / mean.clip(1e-300) * abs(shares.mean(0)) * totals.sum() ** 2
+    histogram[...] = np.stack([sums.sum(0), spread + squares.sum(0)], -1)
+    return histogram
+
+
+def amplification(
+    sample: Values, reference: Values, training: np.ndarray, own_noise: bool
+) -> tuple[float, float, float]:
+    """The amplification factor of one observable, and the ends of its 68% interval.
+
+    In bins of equal probability p, the sample misses the truth by Σ (q - p)² / p, once both
+    samples' statistical noise is taken out. The training events miss it by their own noise, and
+    the factor is the ratio of the two. It is ∞ where no miss can be seen.
+
+    `training` is each event's share of the variance that the training events have. For those
+    events themselves, `own_noise` is False, and the factor is about 1.
+    """
+    bins = int(
+        min(AMPLIFICATION_BINS, min(sample.effective(), reference.effective()) / EVENTS_PER_BIN)
+    )
+    edges = (
+        np.unique(reference.quantiles(np.linspace(0, 1, bins + 1)[1:-1]))
+        if bins > 1
+        else np.zeros(0)
+    )
+    if not len(edges) or not training.any():
+        return np.nan, np.nan, np.nan
+    p, q = reference.sums(edges), sample.sums(edges)
+    filled = p > 0
+    if filled.sum() < 2:
+        return np.nan, np.nan, np.nan
+
+    def total(variances: np.ndarray) -> float:
+        return float(np.sum((variances * (1 - p))[filled] / p[filled]))
+
+    index = np.searchsorted(edges, sample.x)
+    expected = total(np.bincount(index, training[sample.rows], len(p)) / sample.weight.sum() ** 2)
+    noise = total(reference.sums(edges, 2) + own_noise * sample.sums(edges, 2))
+    miss = float(np.sum((q - p)[filled] ** 2 / p[filled])) - noise
+    error = np.sqrt((2 * noise**2 + 4 * noise * max(miss, 0)) / (filled.sum() - 1))
+    factors = [
+        expected / x if x > 0 else np.inf for x in (miss, max(miss, 0) + error, miss - error)
+    ]
+    return factors[0], factors[1], factors[2]

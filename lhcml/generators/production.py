@@ -1,0 +1,59 @@
+"""Sampling into many files at once, on any executor."""
+
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lhcml.formats.atomic import PathLike, require_writable
+from lhcml.formats.files import write, writer_for
+from lhcml.generators.base import Generator
+from lhcml.generators.replicas import shares_of
+from lhcml.workers import Workers
+
+
+def _write(job: tuple[Generator[Any], int, int, Path, dict[str, Any]]) -> Path:
+    model, size, seed, path, options = job
+    write(model.stream(size, seed=seed, **options), path)
+    return path
+
+
+def sample_to_files(
+    model: Generator[Any],
+    n: int,
+    path: PathLike,
+    *,
+    files: int,
+    seed: int | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    **options: Any,
+) -> list[Path]:
+    """Write `n` events in all to `name_000.root`, `name_001.root` and so on, and return the paths.
+
+    Each file follows from the seed and its number, and appears whole or not at all. A job that
+    is run again, as Dask does after a worker dies, therefore loses and repeats no event.
+
+    Args:
+        model: a trained generator.
+        n: how many events.
+        path: as in "name.root". All workers must see its folder.
+        files: how many.
+        seed: by default a fresh one. Each file records its own.
+        workers: how many files are written at once; by default one for each core.
+        executor: runs the jobs instead of local processes; Dask's, for one.
+        **options: as for `sample`.
+    """
+    target = require_writable(path)
+    writer_for(target)
+    model.stream(n, **options)  # refuses a bad request before any job starts
+    sizes = shares_of(n, files)
+    seeds = np.random.default_rng(seed).choice(2**31, files, replace=False).tolist()
+    stem, dot, ending = target.name.rpartition(".")
+    paths = [target.with_name(f"{stem}_{k:03d}{dot}{ending}") for k in range(files)]
+    jobs = ((model, *each, options) for each in zip(sizes, seeds, paths, strict=True))
+    with Workers(
+        workers or (1 if model.device.type != "cpu" and not executor else None), executor
+    ) as pool:
+        return list(pool.in_order(_write, jobs))
