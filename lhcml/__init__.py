@@ -6,47 +6,55 @@ Each name loads its module on first use, so `import lhcml` itself takes no time.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "AlphaVAE": "generators.vae",
     "BetaVAE": "generators.vae",
     "JetGPT": "generators.jetgpt",
     "Permutrain": "phasespace.orders",
-    "classifier": "classifiers.catalogue",
-    "read_hepmass": "formats.hepmass",
-    "resonance_table": "classifiers.table",
-    "with_scores": "classifiers.table",
     "TwoFoldGPT": "generators.twofold",
     "bootstrap": "generators.replicas",
-    "discformer": "studies.discformer",
-    "reweight": "evaluation.reweighting",
-    "unweight": "evaluation.reweighting",
-    "sample_to_files": "generators.production",
+    "classifier": "classifiers.catalogue",
     "compare": "evaluation.comparison",
     "concatenate": "events.joining",
     "cutflow": "events.cutflow",
+    "discformer": "studies.discformer",
     "expected_limits": "classifiers.limits",
     "iterate": "formats.files",
     "load": "models",
     "normalise": "events.samples",
     "pretrained": "models",
     "read": "formats.files",
+    "read_hepmass": "formats.hepmass",
+    "resonance_table": "classifiers.table",
+    "reweight": "evaluation.reweighting",
+    "sample_to_files": "generators.production",
     "search_order": "studies.search",
     "select_lepton_jets": "events.lepton_jets",
     "select_zjets": "events.selection",
     "simulate": "simulation.processes",
     "split": "events.samples",
     "to_z_frame": "events.selection",
+    "unweight": "evaluation.reweighting",
+    "with_scores": "classifiers.table",
     "write": "formats.files",
 }
 __all__ = ["datasets", "studies", *_HOMES]
 
 if TYPE_CHECKING:
     from lhcml import datasets as datasets
+    from lhcml import studies as studies
+    from lhcml.classifiers.catalogue import classifier as classifier
+    from lhcml.classifiers.limits import expected_limits as expected_limits
+    from lhcml.classifiers.table import resonance_table as resonance_table
+    from lhcml.classifiers.table import with_scores as with_scores
     from lhcml.evaluation.comparison import compare as compare
+    from lhcml.evaluation.reweighting import reweight as reweight
+    from lhcml.evaluation.reweighting import unweight as unweight
     from lhcml.events.cutflow import cutflow as cutflow
     from lhcml.events.joining import concatenate as concatenate
+    from lhcml.events.lepton_jets import select_lepton_jets as select_lepton_jets
     from lhcml.events.samples import normalise as normalise
     from lhcml.events.samples import split as split
     from lhcml.events.selection import select_zjets as select_zjets
@@ -54,10 +62,19 @@ if TYPE_CHECKING:
     from lhcml.formats.files import iterate as iterate
     from lhcml.formats.files import read as read
     from lhcml.formats.files import write as write
+    from lhcml.formats.hepmass import read_hepmass as read_hepmass
     from lhcml.generators.jetgpt import JetGPT as JetGPT
+    from lhcml.generators.production import sample_to_files as sample_to_files
+    from lhcml.generators.replicas import bootstrap as bootstrap
+    from lhcml.generators.twofold import TwoFoldGPT as TwoFoldGPT
+    from lhcml.generators.vae import AlphaVAE as AlphaVAE
+    from lhcml.generators.vae import BetaVAE as BetaVAE
     from lhcml.models import load as load
     from lhcml.models import pretrained as pretrained
+    from lhcml.phasespace.orders import Permutrain as Permutrain
     from lhcml.simulation.processes import simulate as simulate
+    from lhcml.studies.discformer import discformer as discformer
+    from lhcml.studies.search import search_order as search_order
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -53,7 +53,9 @@ def _require_no_event_file(path: Path) -> None:
 @app.command()
 def simulate(
     output: EventFile,
-    process: Annotated[str, typer.Argument()] = "zjets",
+    process: Annotated[
+        str, typer.Argument(help="zjets, resonances, ttbar, stop or top_pairs.")
+    ] = "zjets",
     events: Annotated[
         list[int],
         typer.Option(help="How many of each multiplicity; once, or once for each --jets."),
@@ -61,29 +63,31 @@ def simulate(
     jets: Jets = None,
     seed: int = 0,
     energy: Annotated[float, typer.Option(help="In GeV.")] = 13_000,
-    radius: float = 0.4,
-    jet_pt: float = 20,
-    jet_eta: float = 5,
+    radius: Annotated[float | None, typer.Option(help="For zjets; by default 0.4.")] = None,
+    jet_pt: Annotated[float | None, typer.Option(help="For zjets; by default 20 GeV.")] = None,
+    jet_eta: Annotated[float | None, typer.Option(help="For zjets; by default 5.")] = None,
+    mass: Annotated[
+        list[float] | None, typer.Option(help="For resonances; repeat it for several.")
+    ] = None,
     workers: Workers = None,
 ) -> None:
     """Simulate events with Pythia 8."""
     _require_event_file(output)
-    if output.suffix.lower() == ".csv" or (
-        output.suffix.lower() == ".npy" and len(jets or ()) != 1
-    ):
-        raise ValueError("these events fit a .root or .parquet file, or .npy with a single --jets")
+    fitting = {".csv": process in ("ttbar", "stop"), ".npy": len(jets or ()) == 1}
+    if not fitting.get(output.suffix.lower(), True):
+        raise ValueError(
+            "these events fit a .root or .parquet file; .npy takes a single --jets, and .csv takes "
+            "ttbar and stop"
+        )
     if len(events) > 1 and len(events) != len(jets or ()):
         raise ValueError("give --events once, or once for each --jets")
+    if jets and process != "zjets":
+        raise ValueError("--jets is for zjets only")
     sizes = dict(zip(jets, events * len(jets), strict=False)) if jets else events[0]
+    given = {"radius": radius, "jet_pt": jet_pt, "jet_eta": jet_eta, "masses": mass}
+    options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
     simulated = lhcml.simulate(
-        process,
-        events=sizes,
-        seed=seed,
-        energy=energy,
-        radius=radius,
-        jet_pt=jet_pt,
-        jet_eta=jet_eta,
-        workers=workers,
+        process, events=sizes, seed=seed, energy=energy, workers=workers, **options
     )
     lhcml.write(simulated, output)
 
@@ -91,7 +95,8 @@ def simulate(
 @app.command()
 def train(
     files: Annotated[
-        list[str], typer.Argument(help="Event files or globs, or 'zjets' for the shipped samples.")
+        list[str],
+        typer.Argument(help="Event files or globs, or zjets, ttbar or stop for those shipped."),
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The model file, such as model.safetensors.")
@@ -99,9 +104,13 @@ def train(
     minutes: float | None = None,
     epochs: float | None = None,
     steps: int | None = None,
-    preset: Annotated[str, typer.Option(help="default, large or thesis.")] = "default",
+    model: Annotated[str, typer.Option(help="jetgpt, twofold, beta-vae or alpha-vae.")] = "jetgpt",
+    preset: Annotated[
+        str, typer.Option(help="default, large, thesis or, for a VAE, paper.")
+    ] = "default",
+    bayesian: Annotated[bool, typer.Option(help="Give JetGPT Gaussian weights.")] = False,
     order: Annotated[
-        str | None, typer.Option(help="fix0, fix1, fix4, or channel names with commas.")
+        str | None, typer.Option(help="fix0, fix1, fix4, permutrain, or channel names with commas.")
     ] = None,
     jets: Jets = None,
     select: Annotated[
@@ -110,17 +119,21 @@ def train(
     seed: int = 0,
     device: Device = None,
 ) -> None:
-    """Train JetGPT until the budget or the held-out loss ends it. Ctrl-C saves the best so far."""
+    """Train a generator until the budget or the held-out loss ends it.
+
+    Ctrl-C saves the best model so far. After that or a kill, the same command resumes.
+    """
     import numpy as np
 
     from lhcml.events.record import count
+    from lhcml.training import ranks
 
     _require_no_event_file(output)
-    model = lhcml.JetGPT(
-        preset, order.split(",") if order and "," in order else order, device=device
-    )
+    generator = _untrained(model, preset, order, bayesian, device)
     if files == ["zjets"]:
         events = lhcml.datasets.zjets(jets or lhcml.datasets.MULTIPLICITIES)
+    elif files in (["ttbar"], ["stop"]):
+        events = lhcml.datasets.darkmachines(files[0])
     else:
         events = lhcml.read(files)
     if select:
@@ -128,7 +141,28 @@ def train(
         print(lhcml.cutflow(events).to_string(), file=sys.stderr)
     if jets:
         events = events[np.isin(count(events, "jets"), jets)]
-    model.fit(events, minutes=minutes, epochs=epochs, steps=steps, seed=seed).save(output)
+    folder = require_writable(output).with_name(f"{output.name}.checkpoints")
+    generator.fit(
+        events, minutes=minutes, epochs=epochs, steps=steps, seed=seed, checkpoints=folder
+    )
+    generator.save(output)
+    if generator.outcome != "interrupted" and ranks.own() == 0:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _untrained(
+    kind: str, preset: str, order: str | None, bayesian: bool, device: str | None
+) -> Any:
+    if kind == "jetgpt":
+        listed = order.split(",") if order and "," in order else order
+        chosen = lhcml.Permutrain() if order == "permutrain" else listed
+        return lhcml.JetGPT(preset, chosen, device=device, bayesian=bayesian)
+    others = {"twofold": "TwoFoldGPT", "beta-vae": "BetaVAE", "alpha-vae": "AlphaVAE"}
+    if kind not in others:
+        raise ValueError(f"unknown model {kind!r}; the models are jetgpt, {', '.join(others)}")
+    if order or bayesian:
+        raise ValueError("--order and --bayesian are for jetgpt only")
+    return getattr(lhcml, others[kind])(preset=preset, device=device)
 
 
 @app.command()
@@ -142,6 +176,8 @@ def sample(
     seed: Annotated[
         int | None, typer.Option(help="By default a fresh one, which the file records.")
     ] = None,
+    replicas: Annotated[int | None, typer.Option(help="Of a Bayesian model.")] = None,
+    files: Annotated[int | None, typer.Option(help="Split the events over so many files.")] = None,
     device: Device = None,
 ) -> None:
     """Generate events straight into a file, in bounded memory."""
@@ -152,7 +188,15 @@ def sample(
     _require_event_file(output)
     shipped_model = model in pretrained_names() and not Path(model).is_file()
     generator = lhcml.pretrained(model, device) if shipped_model else lhcml.load(model, device)
-    chunks = generator.stream(events, seed=seed, jets=jets or None)
+    if not hasattr(generator, "stream") or (replicas and not getattr(generator, "bayesian", False)):
+        raise ValueError(f"{model} is no {'Bayesian ' * bool(replicas)}generator")
+    options: dict[str, Any] = {"seed": seed, "jets": jets or None} | (
+        {"replicas": replicas} if replicas else {}
+    )
+    if files is not None:
+        lhcml.sample_to_files(generator, events, output, files=files, **options)
+        return
+    chunks = generator.stream(events, **options)
 
     def with_progress() -> Iterator["Events"]:
         with tqdm(
@@ -246,12 +290,7 @@ def lab(
     browser: bool = True,
 ) -> None:
     """Open JupyterLab on the notebooks, on localhost and with its token."""
-    from importlib.util import find_spec
-
-    if find_spec("jupyterlab") is None:
-        raise ModuleNotFoundError(
-            'JupyterLab is missing: in the lhcml checkout, run pip install ".[lab]"'
-        )
+    shipped.require_extra("lab", "jupyterlab")
     notebooks(folder)
     options = ["--ip=127.0.0.1", f"--port={port}", f"--ServerApp.root_dir={folder.resolve()}"]
     options += [] if browser else ["--no-browser"]

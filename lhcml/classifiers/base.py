@@ -80,7 +80,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
                 "rows "
                 "have one; simple-nn, deep-nn and parameterised-nn can"
             )
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         self.classes_, self.physics_, self.masses_ = classes, False, []
         self.n_features_in_ = np.shape(X)[-1]
         if named:

@@ -35,7 +35,8 @@ def binned(values: np.ndarray, signal: np.ndarray, weight: np.ndarray) -> np.nda
         np.bincount(index, w, len(edges) + 1)
         for w in (weight * signal, weight * ~signal, weight**2 * ~signal)
     ]
-    bins, pending = [], np.zeros(3)
+    bins: list[np.ndarray] = []
+    pending = np.zeros(3)
     for each in np.transpose(sums)[::-1]:
         pending = pending + each
         if pending[1] >= FEWEST_EXPECTED and pending[1] ** 2 >= FEWEST_SIMULATED * pending[2]:

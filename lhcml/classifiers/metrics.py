@@ -78,7 +78,7 @@ class Scored:
             self._metrics(self.weight * random.poisson(1, len(self.weight)))
             for _ in range(REPLICAS)
         ]
-        found = {}
+        found: dict[str, float] = {}
         for name, value, error in zip(
             METRICS, self._metrics(self.weight), np.std(replicas, 0, ddof=1), strict=True
         ):

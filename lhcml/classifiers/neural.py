@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -58,7 +58,7 @@ class SimpleNetwork(Classifier):
     def _fit(self, inputs: Inputs, signal: np.ndarray, weight: np.ndarray) -> None:
         if len(self.masses_) > MOST_MASSES:
             raise ValueError(f"{len(self.masses_)} masses are too many for one network each")
-        self.networks_ = nn.ModuleList()
+        self.networks_: Any = nn.ModuleList()
         for mass in self.masses_ or [None]:
             rows = ~signal | (inputs.mass == mass)
             own = self._levelled(weight[rows], signal[rows], None)

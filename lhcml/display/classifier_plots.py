@@ -72,7 +72,7 @@ def scores_figure(train: Scored, test: Scored, title: str) -> StyledFigure:
 def sculpting_figure(scored: Scored, mass: np.ndarray, threshold: float, unit: str) -> StyledFigure:
     """m(tt̄) of each class before and after a cut on the score; `mass` is in the table's order."""
     mass = mass[scored.rows]
-    edges = np.linspace(*np.quantile(mass, [0.001, 0.99]), 41)
+    edges = np.linspace(np.quantile(mass, 0.001), np.quantile(mass, 0.99), 41)
     with new_figure(6.4, 4.8) as figure:
         axes = figure.subplots(gridspec_kw=MARGINS)
         for name, (wanted, colour) in CLASSES.items():

@@ -41,10 +41,18 @@ class StudyPanel(Panel):
         """The rows that the controls ask for."""
         raise NotImplementedError
 
+    def offered(self, names: list[str]) -> list[str]:
+        """The observables to choose from."""
+        return names
+
     def draw(self) -> tuple[StyledFigure, pd.DataFrame]:
         """The rows' histograms or loss curves."""
         study, rows, preset = self.study, self.rows(), self.preset.value
-        offer(self.observable, [*study.observables(rows, preset), LOSSES], self.first_observable)
+        offer(
+            self.observable,
+            self.offered([*study.observables(rows, preset), LOSSES]),
+            self.first_observable,
+        )
         figure = (
             study.plot_losses(rows, preset)
             if self.observable.value == LOSSES
@@ -184,15 +192,3 @@ class Supporting(TrainingPanel):
 
     def trained(self, label: str) -> None:
         """The new row shows while its set is ticked."""
-
-
-VIEWS = {"rows": Rows, "orders": Orders, "epochs": Epochs, "supporting": Supporting}
-USUAL = {"orderings": "orders", "joint": "supporting"}
-
-
-def widget_for(study: Study, view: str | None) -> StudyPanel:
-    """The named widget, or the study's usual one."""
-    view = view or USUAL.get(study.name, "rows")
-    if view not in VIEWS:
-        raise ValueError(f"unknown view {view!r}; the views are {', '.join(VIEWS)}")
-    return VIEWS[view](study)

@@ -38,7 +38,7 @@ class Generator(ABC, Generic[State]):
     def __init__(self, device: str | torch.device | None) -> None:
         self.device = devices.choose(device)
         self.history = History()
-        self.snapshots: dict[float, Self] = {}
+        self.snapshots: dict[float, Any] = {}
         self.outcome: str | None = None  # of the last fit
         self._state: State | None = None
 

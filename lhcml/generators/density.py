@@ -13,7 +13,7 @@ from torch import Tensor
 from lhcml.events.record import Events
 from lhcml.generators import preparation
 from lhcml.generators.conditions import Conditional
-from lhcml.generators.fitted import CPU_BATCH, Fitted, Given, Jets, Source
+from lhcml.generators.fitted import Fitted, Given, Jets, Source
 from lhcml.networks.base import ChannelNetwork, Fixed
 from lhcml.phasespace.objects import Objects
 from lhcml.phasespace.space import PhaseSpace
@@ -36,7 +36,7 @@ class Density(Fitted):
     def batch(self) -> int:
         """How many events go through the network at once."""
         on_gpu = GPU_VALUES // self.network.values_per_event()
-        return (CPU_BATCH if self.device.type == "cpu" else on_gpu) // self.shrunk
+        return (self.network.cpu_batch if self.device.type == "cpu" else on_gpu) // self.shrunk
 
     def passes(
         self, size: int, run: Callable[[slice, torch.Generator], T], generator: torch.Generator

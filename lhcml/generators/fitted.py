@@ -17,7 +17,7 @@ from lhcml.training import devices
 Jets: TypeAlias = int | Sequence[int] | None
 Given: TypeAlias = Mapping[str, float | Sequence[float | None]]
 Source: TypeAlias = Callable[[int, torch.Generator], Events]  # so many events, from this noise
-CPU_BATCH = 8192  # events a pass: enough to hide the cost of each call
+BATCH = 8192
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Fitted(ABC):
 
     def batch(self) -> int:
         """How many events go through the network at once."""
-        return CPU_BATCH
+        return BATCH
 
     def new_generator(self, seed: int) -> torch.Generator:
         """A source of noise on the device that does the kinematics."""

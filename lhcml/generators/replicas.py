@@ -63,7 +63,8 @@ class Bootstrap:
         )
 
 
-def _member(job: tuple[Generator[Any], Events, list[int], dict[str, Any]]) -> Generator[Any]:
+def trained_member(job: tuple[Generator[Any], Events, list[int], dict[str, Any]]) -> Generator[Any]:
+    """One member, from the model, the events, a seed and a budget."""
     model, events, key, budget = job
     random = np.random.default_rng(key)
     # Weights instead of copies, so that no held-out event is also trained on.
@@ -100,4 +101,4 @@ def bootstrap(
         raise ValueError("a bootstrap needs an untrained model: its members must start afresh")
     jobs = ((model, events, [seed, k], budget) for k in range(len(shares_of(0, members))))
     with Workers(workers, executor) as pool:
-        return Bootstrap(list(pool.in_order(_member, jobs)))
+        return Bootstrap(list(pool.in_order(trained_member, jobs)))

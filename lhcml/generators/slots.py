@@ -32,7 +32,7 @@ MOST_ROUNDS, SOFTEST, FARTHEST = 200, 0.1, 10.0  # a decoded pT and η are kept 
 def to_slots(events: Events, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """MET and its φ, the kinds, and (E, pT, η, φ), of each event's 19 hardest objects."""
     content_of(events, layout)
-    parts = []
+    parts: list[Any] = []
     for name in (name for name in layout.slots if name != "met"):
         objects = ak.flatten(events[name])
         pt, eta, phi, mass = (np.asarray(objects[field], np.float64) for field in record.KINEMATICS)

@@ -93,7 +93,7 @@ class TwoFoldGPT(Autoregressive):
         steps = range(1, jets - top + 1)
         content = torch.cat([table, *(table[:, fullest] + k * one_more for k in steps)], 1)
         weights = np.concatenate([weights, *(weights[fullest] * go_on**k for k in steps)])
-        contents = Contents.of(content[:, weights > 0], weights[weights > 0])
+        contents = Contents.of(content[:, torch.from_numpy(weights > 0)], weights[weights > 0])
         return replace(
             density,
             layout=space.layout,

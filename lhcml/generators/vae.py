@@ -3,9 +3,9 @@
 import copy
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import awkward as ak
 import numpy as np
@@ -30,6 +30,9 @@ from lhcml.phasespace.space import PhaseSpace
 from lhcml.training import devices
 from lhcml.training.batches import Data
 from lhcml.training.loop import Training
+
+if TYPE_CHECKING:
+    from ipywidgets import Widget
 
 MIXTURE_CODES, CODES_PER_COMPONENT, CHUNK = 3000, 200, 32_768
 
@@ -114,8 +117,10 @@ class VAE(ChannelGenerator):
         latent.factors[:number] = torch.from_numpy(np.linalg.cholesky(mixture.covariances_))
 
     def _source(self, jets: Jets, given: Given | None, source: str | None = None) -> Source:
-        if source is None:
-            return super()._source(jets, given)
+        network = self._autoencoder if source is None else self._drawing_from(source)
+        return replace(self._fitted, network=network).source(jets, given)
+
+    def _drawing_from(self, source: str) -> Any:
         if source not in (known := SOURCES[self._slotted :]):
             raise ValueError(
                 f"this preset's sources are {', '.join(known)}, not {source!r}; resimulate(events) "
@@ -123,11 +128,11 @@ class VAE(ChannelGenerator):
             )
         network = copy.deepcopy(self._autoencoder)
         network.latent.source = source
-        return replace(self._fitted, network=network).source(jets, given)
+        return network
 
     @torch.no_grad()
     def _posterior(self, columns: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        return self._autoencoder.posterior(*(column.to(self.device) for column in columns))  # type: ignore[no-any-return]
+        return self._autoencoder.posterior(*(column.to(self.device) for column in columns))
 
     def _chunks(self, events: Events) -> Iterator[tuple[Events, Sequence[Tensor]]]:
         for start in range(0, len(events), CHUNK):
@@ -146,6 +151,29 @@ class VAE(ChannelGenerator):
             means = [self._posterior(columns)[0] for _, columns in self._chunks(events[inside])]
             codes[inside] = torch.cat(means).cpu().numpy()
         return codes
+
+    @torch.no_grad()
+    def explore(self, samples: Mapping[str, Events] | Events, points: int = 1500) -> "Widget":
+        """A widget of the latent space: events' noisy codes, beside each source's."""
+        from lhcml.display.vaes import LatentSpace
+
+        fitted, true, drawn = self._fitted, {}, {}
+        with devices.seeded(0):
+            for name, events in (
+                samples if isinstance(samples, Mapping) else {"Events": samples}
+            ).items():
+                some = events[np.random.default_rng(0).permutation(len(events))[:points]]
+                mean, width = (
+                    x.cpu() for x in self._posterior(fitted.columns(some[self._supported(some)]))
+                )
+                true[name] = (mean + width * torch.randn_like(mean)).numpy()
+            uniform = torch.rand(self.preset.shape.latent + 1, points).to(self.device)
+        content = fitted.contents.draw(fitted.shares(None), points, fitted.new_generator(0))
+        for source in SOURCES[self._slotted :]:
+            drawn[source] = (
+                self._drawing_from(source).codes(uniform, content.T.to(self.device)).cpu().numpy()
+            )
+        return LatentSpace(true, drawn, mean.var(0).argsort(descending=True)[:2].tolist())
 
     def resimulate(self, events: Events, *, seed: int = 0) -> Events:
         """Encode true events, add the model's noise, and decode: smeared copies, not new events.

@@ -21,6 +21,7 @@ class ChannelAutoencoder(ChannelNetwork):
 
     steps: Tensor
     local: Tensor
+    cpu_batch = 16_384
 
     def __init__(
         self,
@@ -115,13 +116,17 @@ class ChannelAutoencoder(ChannelNetwork):
             raise ValueError("a VAE draws all channels from one code: give ranges, not values")
         return self
 
+    def codes(self, uniform: Tensor, content: Tensor) -> Tensor:
+        """Codes for events of this content, from the chosen source."""
+        return self.latent.draw(uniform, self.embed_content(content, self.flow_embedding))
+
     def sampler(self, content: Tensor, uniform: Tensor, fixed: Fixed) -> Draw:
         """Draws a code for each event, and then its channels."""
         noise, present = uniform[len(self.names) :].flatten(0, 1), self.present(content)
         if CODE in fixed:
             code = fixed[CODE][0] + fixed[CODE][1] * gaussian(noise[: self.latent.size])
         else:
-            code = self.latent.draw(noise, self.embed_content(content, self.flow_embedding))
+            code = self.codes(noise, content)
         decoded = self._decoded(code, content)
 
         def draw(i: int, context: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:

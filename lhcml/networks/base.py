@@ -54,6 +54,7 @@ class ChannelNetwork(nn.Module, ABC):
     periodic: Tensor
     first_count: Tensor
     length: int = 1  # in tokens
+    cpu_batch = 8192  # events a pass: enough to hide the cost of each call
 
     def __init__(self, channels: list[Channel], slots: list[int], shape: Shape) -> None:
         super().__init__()

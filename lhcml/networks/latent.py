@@ -1,5 +1,6 @@
 """A VAE's bottleneck, and the densities from which its codes can be drawn."""
 
+import itertools
 import math
 
 import torch
@@ -13,9 +14,7 @@ MIXTURE_COMPONENTS, COUPLINGS, COUPLING_WIDTH = 12, 4, 48
 def perceptron(*sizes: int) -> nn.Sequential:
     """Linear layers of these sizes, with rectifiers between them."""
     layers = [
-        x
-        for a, b in zip(sizes, sizes[1:], strict=False)
-        for x in (nn.Linear(a, b), nn.ReLU(inplace=True))
+        x for a, b in itertools.pairwise(sizes) for x in (nn.Linear(a, b), nn.ReLU(inplace=True))
     ]
     return nn.Sequential(*layers[:-1])
 

@@ -14,6 +14,9 @@ from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, Shape
 from lhcml.phasespace.channels import ABSENT, Channel, Encoded
 from lhcml.phasespace.tape import Draw
 
+Rows = slice | Tensor
+LEAST_SAVING = 0.2  # of a batch's work, for a split to be worth its extra calls
+
 
 def _weights(*shape: int, inputs: float) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape) * inputs**-0.5)
@@ -87,13 +90,13 @@ class ParticleTransformer(ChannelNetwork):
         self.output_weight = nn.Parameter(torch.zeros(size, 3 * shape.components, width))
         self.output_bias = nn.Parameter(torch.stack(bias)[..., None])
 
-    def _embed(self, pool: Tensor, content: Tensor, tokens: slice, rows: int) -> Tensor:
-        """Tokens from the values of all earlier particles, which lie in the pool's first rows."""
-        weight = (self.value_weight[tokens] * self.visible[tokens])[..., :rows]
-        earlier = pool[:rows].T.expand(len(weight), -1, -1)
+    def _embed(self, pool: Tensor, content: Tensor, tokens: Rows, rows: Rows) -> Tensor:
+        """Tokens from the values of all earlier particles, which lie in these rows of the pool."""
+        weight = (self.value_weight[tokens] * self.visible[tokens])[..., rows]
+        earlier = pool[rows].T.expand(len(weight), -1, -1)
         return torch.baddbmm(content + self.particle_embedding[tokens], earlier, weight.mT)
 
-    def _heads(self, x: Tensor, pool: Tensor, steps: slice, inputs: int) -> Tensor:
+    def _heads(self, x: Tensor, pool: Tensor, steps: Rows, inputs: int) -> Tensor:
         """Mixture parameters, (steps, 3 × components, events), from tokens, (steps, width, events).
 
         With events last, sums over a mixture's few components vectorise.
@@ -108,18 +111,33 @@ class ParticleTransformer(ChannelNetwork):
 
     def log_probs(self, batch: Encoded) -> Tensor:
         """Each channel's log density given the earlier ones: (channels, events)."""
+        present = batch.state.T[self.first_channel] != ABSENT
+        if present.device.type != "cpu" or present.all():  # a GPU needs fixed shapes more
+            return self._log_probs(batch, slice(None), slice(None))
+        result = torch.zeros(batch.state.T.shape)
+        for rows in _groups(present):
+            used = present[:, rows].any(1)
+            if used.any():
+                tokens, steps = used.nonzero()[:, 0], used[self.tokens].nonzero()[:, 0]
+                part = Encoded(*(column[rows] for column in batch))
+                result[steps[:, None], rows] = self._log_probs(part, tokens, steps)
+        return result
+
+    def _log_probs(self, batch: Encoded, tokens: Rows, steps: Rows) -> Tensor:
+        """Of some channels, if the events have no particles but those of `tokens`."""
         value, state = batch.value.T.float().contiguous(), batch.state.T.contiguous()
         zeros = value.new_zeros(1, value.shape[1])
         features = self.value_features(self.steps, value, state).flatten(0, 1)
         pool = torch.cat([features, batch.context.T.float(), zeros + 1, zeros])
-        x = self._embed(
-            pool, self.embed_content(batch.content), slice(None), VALUE_FEATURES * self.starts[-1]
-        )
-        x = self.transformer(x, state[self.first_channel] != ABSENT)
-        x = torch.tensordot(self.token, x.mT.contiguous(), 1)  # each channel's copy of its token
-        output = self._heads(x, pool, slice(None), max(self.inputs))
-        anchors = torch.cat([zeros, batch.anchors.T])[self.anchor]
-        return self.mixture.log_prob(output, self.steps, anchors, value, state)
+        rows: Rows = slice(VALUE_FEATURES * self.starts[-1])
+        if isinstance(steps, Tensor):
+            rows = (VALUE_FEATURES * steps[:, None] + torch.arange(VALUE_FEATURES)).flatten()
+        x = self._embed(pool, self.embed_content(batch.content), tokens, rows)
+        x = self.transformer(x, state[self.first_channel[tokens]] != ABSENT)
+        x = torch.tensordot(self.token[steps][:, tokens], x.mT.contiguous(), 1)  # for each channel
+        output = self._heads(x, pool, steps, max(self.inputs))
+        anchors = torch.cat([zeros, batch.anchors.T])[self.anchor[steps]]
+        return self.mixture.log_prob(output, self.steps[steps], anchors, value[steps], state[steps])
 
     def sampler(self, content: Tensor, uniform: Tensor, fixed: Fixed) -> Draw:
         """Draws channels in their order; those of a particle that no event has may be skipped."""
@@ -135,7 +153,7 @@ class ParticleTransformer(ChannelNetwork):
             nonlocal x
             token, step = self.tokens[i], slice(i, i + 1)
             if i == self.starts[token]:
-                x = self._embed(pool, embedded, slice(token, token + 1), VALUE_FEATURES * i)
+                x = self._embed(pool, embedded, slice(token, token + 1), slice(VALUE_FEATURES * i))
                 x = self.transformer(x, present[self.first_channel], cache, token).mT.contiguous()
             pool[self.contexts[i] : self.contexts[i + 1]] = context
             all_anchors[self.anchor_offsets[i] + 1 : self.anchor_offsets[i + 1] + 1] = anchors
@@ -148,3 +166,14 @@ class ParticleTransformer(ChannelNetwork):
             return value.to(context.device), state.to(context.device)
 
         return draw
+
+
+def _groups(present: Tensor) -> list[Tensor]:
+    """The events with common particles only, and the rest, split where that saves the most."""
+    counts, events = present.sum(1), torch.arange(present.shape[1])
+    rarest = counts[:, None].where(present, len(events)).amin(0)
+    common = rarest >= counts[:, None]  # for each threshold
+    work = common.sum(1) * ((counts >= counts[:, None]).sum(1) - counts.count_nonzero())
+    if -work.min() < LEAST_SAVING * len(events) * counts.count_nonzero():
+        return [events]
+    return [events[common[work.argmin()]], events[~common[work.argmin()]]]

@@ -27,6 +27,10 @@ class SlotAutoencoder(nn.Module):
         x = torch.cat([met, mask.flatten(1).float(), features.flatten(1)], 1)
         return self.latent.posterior(self.encoder(x))
 
+    def codes(self, uniform: Tensor, content: Tensor) -> Tensor:
+        """Codes from the chosen source. They set the content, and do not depend on it."""
+        return self.latent.draw(uniform)
+
     def decode(self, code: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """MET, the kinds' logits and the features."""
         met, logits, features = self.decoder(code).split(SIZES, 1)

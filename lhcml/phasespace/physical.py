@@ -81,7 +81,7 @@ class PhysicalSpace(PhaseSpace):
         }
         if resonances is None:
             resonances = [group for group, name in possible.items() if name in LEPTON_MASS]
-        groups = []
+        groups: list[tuple[list[int], float]] = []
         for roles in _role_groups(resonances):
             members = [slot for slot, role in enumerate(layout.roles) if role in roles]
             if len(members) < 2 or any(members[-1] == other[-1] for other, _ in groups):

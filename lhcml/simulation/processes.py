@@ -1,6 +1,5 @@
 """`simulate`: one entry to every process."""
 
-import importlib.util
 import inspect
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
@@ -9,6 +8,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from lhcml import shipped
 from lhcml.events.record import Events
 from lhcml.simulation import tops, zjets
 from lhcml.workers import Workers
@@ -61,16 +61,13 @@ def simulate(
     """
     if process not in PROCESSES:
         raise ValueError(f"unknown process {process!r}; the processes are: {', '.join(PROCESSES)}")
-    if importlib.util.find_spec("pythia8mc") is None:
-        raise ModuleNotFoundError(
-            'simulation needs Pythia 8: in the lhcml checkout, run pip install ".[pythia]"'
-        )
+    shipped.require_extra("pythia", "pythia8mc")
     known = list(inspect.signature(PROCESSES[process]).parameters)[1:]
     if unknown := [name for name in options if name not in known]:
         raise ValueError(f"{process} has no option {unknown[0]!r}; it has: {known or 'none'}")
     by_kind = isinstance(events, Mapping) and process in ("zjets", "resonances")
     sizes = list(events.values()) if by_kind else [events]  # type: ignore[union-attr]
-    if not sizes or not all(isinstance(n, Integral) and n > 0 for n in sizes):
+    if not sizes or not all(isinstance(n, Integral) and int(n) > 0 for n in sizes):
         raise ValueError(f"the number of events must be a positive integer, not {events!r}")
     if not energy >= 500:
         raise ValueError(f"the energy, in GeV, must be at least 500, not {energy}")

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import awkward as ak
@@ -40,8 +40,11 @@ class Slice:
     def job(self, seed: int, number: int) -> Job:
         """Semileptonic jobs take turns in which W gives the lepton."""
         leptonic, hadronic = ("Pos", "Neg") if number % 2 else ("Neg", "Pos")
-        decays = ("24:onMode = off", f"24:on{leptonic}IfAny = 11 13")
-        decays += (f"24:on{hadronic}IfAny = 1 2 3 4 5",)  # type: ignore[assignment]
+        decays = (
+            "24:onMode = off",
+            f"24:on{leptonic}IfAny = 11 13",
+            f"24:on{hadronic}IfAny = 1 2 3 4 5",
+        )
         card = (*self.card, *decays) if self.select else self.card
         size = int(np.clip(self.wanted // 2, 200, 4000))
         return Job(card, seed, size, self.select is not None, self.spectrum)
@@ -115,7 +118,7 @@ def simulate(slices: list[Slice], seed: int, energy: float, workers: Workers, ba
     """Fill each slice. Its weights sum to the cross section, in pb, of what passes."""
     parts, cards, cross_sections = [], [], {}
     for index, piece in enumerate(slices):
-        piece = Slice(**{**vars(piece), "card": (*QUIET, f"Beams:eCM = {energy}", *piece.card)})
+        piece = replace(piece, card=(*QUIET, f"Beams:eCM = {energy}", *piece.card))
         found, cross_section, share = _fill(piece, (seed, index), workers, bar)
         cards.append(list(piece.job(0, 0).card))
         if piece.mass is not None:
@@ -138,7 +141,8 @@ def _fill(
     piece: Slice, key: tuple[int, int], workers: Workers, bar: tqdm
 ) -> tuple[Events, float, float]:
     """A slice's weighted events, the cross section of its open decays, and their share."""
-    parts, cross_sections, collisions, found = [], [], 0, 0
+    parts: list[Events] = []
+    cross_sections, collisions, found = [], 0, 0
     charges = 2 if piece.select else 1
     jobs = (piece.job(job_seed(*key, k), k) for k in itertools.count())
     with closing(workers.in_order(run, jobs)) as results:

@@ -100,7 +100,7 @@ def _identified(event: Any, cluster: Any, rows: list[int]) -> tuple[float, ...]:
     return (*_momentum(cluster), 0)
 
 
-def _decay_products(event: Any, tops: list[Any]) -> list[tuple[float, ...]]:
+def _decay_products(event: Any, tops: list[Any]) -> list[tuple[float, float, float, float]]:
     """The six partons of a semileptonic pair, as they leave their decays."""
     sides = {}
     for row in {top.iBotCopyId() for top in tops}:

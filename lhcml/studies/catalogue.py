@@ -1,10 +1,15 @@
 """The studies by name."""
 
 from lhcml.events.record import Events
-from lhcml.studies import thesis
+from lhcml.studies import thesis, vaes
 from lhcml.studies.plans import Plan
 
-PLANS = {"orderings": thesis.ORDERINGS, "permutrain": thesis.PERMUTRAIN, "joint": thesis.JOINT}
+PLANS = {
+    "orderings": thesis.ORDERINGS,
+    "permutrain": thesis.PERMUTRAIN,
+    "joint": thesis.JOINT,
+    "vaes": vaes.VAES,
+}
 
 
 def plan(name: str) -> Plan:

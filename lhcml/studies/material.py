@@ -44,7 +44,7 @@ def fingerprint(events: Events) -> str:
     form, _, buffers = ak.to_buffers(ak.to_packed(events))
     digest = hashlib.sha256(str(form.type).encode())
     for buffer in buffers.values():
-        digest.update(np.ascontiguousarray(buffer))
+        digest.update(np.ascontiguousarray(buffer).data)
     return digest.hexdigest()[:16]
 
 

@@ -14,7 +14,7 @@ from lhcml.events import record
 from lhcml.events.record import Events
 
 NLL_EVENTS, FEWEST_SAMPLED = 6000, 8000
-NAME = "Generated"
+NAME, TRUE_CODES = "Generated", "true codes"
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Trial:
     def comparison(self, seed: int) -> Comparison:
         """Its events against the test events."""
         size = max(len(self.test), min(FEWEST_SAMPLED, 4 * len(self.test)))
-        if self.options.get("source") == "true codes":
+        if self.options.get("source") == TRUE_CODES:
             generated = self.model.resimulate(self.train[:size], seed=seed)
         else:
             generated = self.model.sample(size, seed=seed, jets=self.jets, **self.options)
@@ -85,7 +85,9 @@ MEASURES: dict[str, Callable[[Trial, Comparison], float]] = {
     "NLL": nll,
     "χ² ΔR": _chi2(r"^dr_j\d_j\d$"),
     "χ² mass": _chi2("^m_(?:ll|ee)$"),
-    "χ² mean": _chi2(""),
+    "χ² mean": _chi2("."),
+    "χ² leading jet": _chi2("^(?:e|pt|eta|phi)_j1$"),
+    "χ² photon": _chi2("^(?:pt|eta)_a1$"),
     "outside cuts": lambda _, comparison: comparison.outside(NAME),
     "AUC": lambda _, comparison: comparison.classifier(NAME).auc[0],
     "correlations": correlations,

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -78,12 +78,9 @@ def _structured(names: list[str], random: np.random.Generator) -> Iterator[Candi
         for kind in random.permutation(kinds):
             own = [name for name in names if _parts(name)[1][0] == kind][::direction]
             particles = list(dict.fromkeys(_parts(name)[1] for name in own))
-            keys = {
-                name: (particles.index(_parts(name)[1]), place[_parts(name)[0]]) for name in own
-            }
-            order += sorted(
-                own, key=lambda name, keys=keys, step=(-1 if by_quantity else 1): keys[name][::step]
-            )  # type: ignore[misc]
+            keys = [(particles.index(_parts(name)[1]), place[_parts(name)[0]]) for name in own]
+            keys = [key[::-1] for key in keys] if by_quantity else keys
+            order += [name for _, name in sorted(zip(keys, own, strict=True))]
         yield tuple(order)
 
 
@@ -101,12 +98,12 @@ def _moved(leaders: list[Candidate], random: np.random.Generator) -> Iterator[Ca
 
 
 def _filled(
-    field: list[Candidate], size: int, new: Iterator[Candidate], seen: object
+    field: list[Candidate], size: int, new: Iterator[Candidate], seen: Container[Candidate]
 ) -> list[Candidate]:
     """The field, topped up with unseen orders as far as there are any."""
     found = dict.fromkeys(field)
     for _, order in zip(range(50 * size), new, strict=False):
-        if len(found) < size and order not in seen:  # type: ignore[operator]
+        if len(found) < size and order not in seen:
             found[order] = None
     return list(found)
 
@@ -172,10 +169,10 @@ def search_order(
 
     with pool, tqdm(total=round(60 * minutes), unit=" s", disable=not progress) as bar:
         first = next(iter(named))
-        _, per_step, overhead = min(
+        probe, per_step, overhead = min(
             run([first] * pool.number, 2 * FEWEST_STEPS, (measure,)), key=lambda x: x[1]
         )
-        if np.isnan(_[measure]):
+        if np.isnan(probe[measure]):
             raise ValueError(f"these events have no observable for the measure {measure!r}")
         size = int(
             np.clip(60 * minutes * pool.number / (SECONDS_PER_CANDIDATE + 4 * overhead), 4, 256)

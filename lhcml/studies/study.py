@@ -48,7 +48,7 @@ class Study:
     def add_live(self, fit: Fit, progress: Callback | bool = True) -> list[str]:
         """Train one more fit in this process, and return the labels of its rows."""
         job = Job(fit, self.material.training(fit.part), self.material.test(fit.part))
-        result = carry_out(job, progress) | {"origin": "live"}
+        result: dict[str, Any] = carry_out(job, progress) | {"origin": "live"}
         if result.pop("interrupted"):
             result["views"] = {f"{label}, stopped": x for label, x in result["views"].items()}
         self.results.append(result)
@@ -187,8 +187,8 @@ class Study:
         )
 
     def explore(self, view: str | None = None) -> "Widget":
-        """A widget: "rows", "orders", "epochs", "supporting" or "vaes"; by default the usual."""
-        from lhcml.display.studies import widget_for
+        """A widget: "rows", "orders", "epochs", "supporting" or "scans"; by default the usual."""
+        from lhcml.display.views import widget_for
 
         return widget_for(self, view)
 

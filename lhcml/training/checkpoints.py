@@ -21,7 +21,7 @@ class Checkpoint:
     def __init__(self, folder: PathLike, settings: object, start: Sequence[Tensor]) -> None:
         digest = hashlib.sha256(repr((__version__, settings)).encode())
         for tensor in start:
-            digest.update(tensor.detach().cpu().contiguous().numpy())
+            digest.update(tensor.detach().cpu().contiguous().numpy().data)
         self.path = Path(folder).expanduser() / f"{digest.hexdigest()[:16]}.safetensors"
         self.path.parent.mkdir(parents=True, exist_ok=True)
 
