@@ -38,10 +38,8 @@ class Flow:
         mass = np.where(mass < 0.5, np.random.default_rng(seed).uniform(0.3, 0.9, len(mass)), mass)
         events = ak.with_field(events, ak.unflatten(mass, ak.num(events.jets)), ("jets", "mass"))
         self.space = preparation.new_space(events, self.coordinates, None, None)
-        objects, weight = preparation.training_set(events, self.space)
-        self.space.fit(objects, torch.tensor(weight))
-        self.content = objects.content[:, :1]
-        x = preparation.encode(self.space, objects)[0].value
+        encoded = preparation.encode(self.space, events, dequantise=True)[0]
+        self.content, x = encoded.content[:1].T, encoded.value
         self.scale = x.std(0)
         x = x / self.scale
 

@@ -40,3 +40,9 @@ def model(mixed):
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def resonances():
+    """The shipped resonance table, shuffled."""
+    return lhcml.resonance_table(lhcml.datasets.resonances()).sample(frac=1, random_state=0)

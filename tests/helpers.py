@@ -2,6 +2,7 @@
 
 import awkward as ak
 import numpy as np
+from scipy import stats
 
 from lhcml.events import record
 
@@ -62,3 +63,22 @@ def assert_same(actual, expected, tolerance=0.0):
         assert ak.almost_equal(
             actual[name], expected[name], rtol=tolerance, atol=tolerance, check_regular=False
         ), name
+
+
+def known_density(size, seed):
+    """One jet whose η follows its pT and whose mass is sometimes 0, with the exact log density."""
+    random = np.random.default_rng(seed)
+    pt = 30 + random.exponential(40, size)
+    laws = [
+        stats.expon(30, 40),
+        stats.norm(np.log(pt / 50), 0.7),
+        stats.vonmises(1.5, 3.0),
+        stats.lognorm(0.3, scale=pt / 8),
+    ]
+    eta, phi, mass = (law.rvs(size, random_state=random) for law in laws[1:])
+    massless = random.random(size) < 0.1
+    log_prob = sum(law.logpdf(x) for law, x in zip(laws[:3], (pt, eta, phi), strict=True))
+    log_prob += np.where(massless, np.log(0.1), np.log(0.9) + laws[3].logpdf(mass))
+    return record.make_events(
+        {"jets": regular(*(x[:, None] for x in (pt, eta, phi, mass * ~massless)))}
+    ), log_prob

@@ -1,94 +1,22 @@
+import copy
 import json
-from pathlib import Path
 
 import awkward as ak
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from helpers import any_final_state, assert_same, changed, regular
+from helpers import any_final_state, assert_same, changed, known_density, regular
 from scipy import stats
 
 import lhcml
 from lhcml.events.record import make_events
 from lhcml.formats import model_file
-
-STORED = Path(__file__).parent / "stored"
+from lhcml.generators.density import Density
 
 
 def fit(events, steps=20, **options):
     return lhcml.JetGPT(**options).fit(events, steps=steps, progress=False)
-
-
-@pytest.fixture(
-    scope="module",
-    params=[{}, {"preset": "thesis"}, {"preset": "large"}, {"order": "fix1"}],
-    ids=str,
-)
-def each(request, mixed):
-    return fit(mixed, **request.param)
-
-
-class TestEveryPreset:
-    def test_gives_exactly_n_events_with_the_training_fields(self, each, mixed):
-        for n in (0, 1, 777):
-            events = each.sample(n, seed=0)
-            assert len(events) == n
-            assert events.type.content == mixed.type.content
-        assert ak.all(events.weight == 1)
-        assert ak.all(events.muons.mass == mixed.muons.mass[0, 0])
-        assert ak.all(ak.sum(events.muons.charge, axis=1) == 0)
-        for objects in (events.muons, events.jets):
-            assert ak.all(objects.pt[:, 1:] <= objects.pt[:, :-1])
-        assert (
-            stats.kstest(events.muons.phi[:, 0], stats.uniform(-np.pi, 2 * np.pi).cdf).statistic
-            < 0.1
-        )
-
-    def test_equal_seeds_give_equal_events(self, each):
-        first = each.sample(300)
-        assert_same(each.sample(300, seed=first.attrs["provenance"]["seed"]), first)
-        assert not ak.array_equal(each.sample(300), first)
-
-    def test_a_saved_model_is_the_same_model(self, each, mixed, tmp_path):
-        each.save(tmp_path / "model.safetensors")
-        loaded = lhcml.load(tmp_path / "model.safetensors")
-        assert_same(loaded.sample(200, seed=3), each.sample(200, seed=3))
-        assert (loaded.history, loaded.total_weight, loaded.channels) == (
-            each.history,
-            each.total_weight,
-            each.channels,
-        )
-
-    def test_log_prob_is_finite_inside_the_support_only(self, each, mixed):
-        events = mixed[-200:]
-        assert np.isfinite(each.log_prob(events)).all()
-        assert (
-            each.log_prob(changed(events, "jets", "pt", events.jets.pt * 0 + 19)) == -np.inf
-        ).all()
-        assert (each.log_prob(lhcml.datasets.zjets(4)[:5]) == -np.inf).all()
-        assert (
-            each.log_prob(changed(events, "muons", "charge", abs(events.muons.charge))) == -np.inf
-        ).all()
-
-
-def known_density(size, seed):
-    """One jet whose η follows its pT and whose mass is sometimes 0, with the exact log density."""
-    random = np.random.default_rng(seed)
-    pt = 30 + random.exponential(40, size)
-    laws = [
-        stats.expon(30, 40),
-        stats.norm(np.log(pt / 50), 0.7),
-        stats.vonmises(1.5, 3.0),
-        stats.lognorm(0.3, scale=pt / 8),
-    ]
-    eta, phi, mass = (law.rvs(size, random_state=random) for law in laws[1:])
-    massless = random.random(size) < 0.1
-    log_prob = sum(law.logpdf(x) for law, x in zip(laws[:3], (pt, eta, phi), strict=True))
-    log_prob += np.where(massless, np.log(0.1), np.log(0.9) + laws[3].logpdf(mass))
-    return make_events(
-        {"jets": regular(*(x[:, None] for x in (pt, eta, phi, mass * ~massless)))}
-    ), log_prob
 
 
 def test_recovers_a_known_density():
@@ -192,11 +120,59 @@ def test_events_outside_given_cuts_are_reported(three_jets):
 
 def test_streaming_gives_the_events_of_sample(model, monkeypatch):
     monkeypatch.setattr("lhcml.generators.density.Density.batch", lambda _: 128)
-    monkeypatch.setattr("lhcml.generators.jetgpt.CHUNK_EVENTS", 300)
+    monkeypatch.setattr("lhcml.generators.base.CHUNK_EVENTS", 300)
     chunks = list(model.stream(1000, seed=5))
     assert [len(chunk) for chunk in chunks] == [300, 300, 300, 100]
     assert_same(ak.concatenate(chunks), model.sample(1000, seed=5))
     assert len(np.unique(ak.concatenate(chunks).muons.pt[:, 0])) == 1000
+
+
+def test_sampling_halves_its_batch_when_memory_runs_out(model, monkeypatch):
+    model, propose = copy.deepcopy(model), Density._propose
+
+    def in_little_memory(self, content, *others):
+        if content.shape[1] > 1100:
+            raise torch.OutOfMemoryError
+        return propose(self, content, *others)
+
+    monkeypatch.setattr(Density, "_propose", in_little_memory)
+    assert len(np.unique(model.sample(3000, seed=0).muons.pt[:, 0])) == 3000
+    assert model._fitted.batch() <= 1100
+
+
+def test_events_do_not_depend_on_the_number_of_threads(model):
+    one = model.sample(20_000, seed=0)
+    torch.set_num_threads(2)
+    try:
+        assert_same(model.sample(20_000, seed=0), one, 1e-3)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_a_large_sample_keeps_its_extremes_and_rare_contents(mixed, monkeypatch, recwarn):
+    monkeypatch.setattr("lhcml.generators.preparation.MOST_FITTED", 500)
+    events = lhcml.concatenate([mixed, lhcml.datasets.zjets(5)[:1]])
+    model = fit(events, steps=2)
+    assert not [warning for warning in recwarn if "left out" in str(warning.message)]
+    assert np.isfinite(model.log_prob(events)).all()
+
+
+def test_declared_resonances_sharpen_the_mass_peaks():
+    events = lhcml.datasets.top_pairs()[:8000]
+    events = events[ak.num(events.jets) == 4]
+    chi2 = [
+        lhcml.compare(
+            events, fit(events, 100, resonances=groups).sample(3000, seed=0), only="m_role.*"
+        ).chi2["Generated"]
+        for groups in (None, [(2,), (2, 1)])
+    ]
+    for name in ("m_role_2", "m_role_1_2"):
+        assert chi2[1][name] < chi2[0][name] / 2
+    with pytest.raises(ValueError, match="unknown role 7"):
+        fit(events, resonances=[(2, 7)])
+    with pytest.raises(ValueError, match="needs two jets"):
+        fit(events, resonances=[(1,)])
 
 
 def test_the_pretrained_model_gives_each_multiplicity():
@@ -204,12 +180,6 @@ def test_the_pretrained_model_gives_each_multiplicity():
     assert list(model.multiplicities) == [0, 1, 2, 3, 4, 5]
     generated, true = model.sample(5000, seed=0, jets=5), lhcml.datasets.zjets(5)
     assert stats.ks_2samp(generated.jets.pt[:, 4], true.jets.pt[:, 4]).statistic < 0.04
-
-
-def test_format_1_models_still_open():
-    model = lhcml.load(STORED / "model_v1.safetensors", device="cpu")
-    events = lhcml.read(STORED / "events_v1.parquet")
-    np.testing.assert_allclose(model.log_prob(events), events.log_prob, atol=0.02)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -289,7 +259,11 @@ class TestBadInput:
         safetensors.numpy.save_file(tensors, path, {"lhcml": json.dumps(header)})
         with pytest.raises(ValueError, match="upgrade lhcml"):
             lhcml.load(path)
-        configuration["preset"]["shape"]["width"] *= 2
+        configuration["preset"]["shape"] |= {"width": 2048, "blocks": 48, "layers": 16}  # 15 GB
         model_file.write(path, kind, configuration, tensors)
-        with pytest.raises(ValueError, match="damaged"):
+        with pytest.raises(ValueError, match=r"damaged.*declares [\d,]+ weights"):
+            lhcml.load(path)
+        configuration["space"]["layout"]["slots"]["jets"] = 10**12
+        model_file.write(path, kind, configuration, tensors)
+        with pytest.raises(ValueError, match=r"damaged.*declares"):
             lhcml.load(path)

@@ -1,5 +1,6 @@
 import copy
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -10,8 +11,8 @@ from lhcml.networks.attention import Transformer
 from lhcml.networks.mixture import Mixture
 from lhcml.phasespace.channels import Channel
 from lhcml.phasespace.objects import Objects
-from lhcml.training.loop import _Run
-from lhcml.training.optimiser import Soap
+from lhcml.training.batches import Batches, Data
+from lhcml.training.stepper import Stepper
 
 
 def scrambled(module):
@@ -23,11 +24,18 @@ def scrambled(module):
     return module
 
 
-@pytest.fixture(
-    scope="module", params=[{}, {"preset": "thesis", "order": "fix1"}, {"order": "fix4"}], ids=str
-)
+MODELS = {
+    "default": lhcml.JetGPT,
+    "thesis": partial(lhcml.JetGPT, "thesis", "fix1"),
+    "ordered": partial(lhcml.JetGPT, order="fix4"),
+    "permutrained": partial(lhcml.JetGPT, order=lhcml.Permutrain(orders=24)),
+    "two-fold": lhcml.TwoFoldGPT,
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
 def untrained(request, mixed):
-    model = lhcml.JetGPT(**request.param, device="cpu").fit(mixed, steps=1, progress=False)
+    model = MODELS[request.param](device="cpu").fit(mixed, steps=1, progress=False)
     scrambled(model._fitted.network)
     return model
 
@@ -50,7 +58,7 @@ def test_attention_is_causal_and_the_cache_agrees(tokens, masked):
 
 def test_a_channel_depends_only_on_earlier_ones(untrained, mixed):
     space, network = untrained._fitted.space, untrained._fitted.network
-    encoded = preparation.encode(space, Objects.of(mixed[-50:], space.layout))[0]
+    encoded = preparation.encode(space, mixed[-50:])[0]
     names = [channel.name for channel in space.channels]
     order = [names.index(name) for name in untrained.channels]
     before = network.log_probs(encoded)
@@ -69,6 +77,7 @@ def test_sampling_with_the_cache_uses_the_density_that_training_does(untrained, 
 
     def recording(self, output, channel, anchors, uniform):
         value, state = draw(self, output, channel, anchors, uniform)
+        channel = torch.tensor([[channel]]) if isinstance(channel, int) else channel
         density = log_prob(
             output, channel, 0.0 if anchors is None else anchors, value[None], state[None]
         )
@@ -80,19 +89,20 @@ def test_sampling_with_the_cache_uses_the_density_that_training_does(untrained, 
     monkeypatch.setattr(Mixture, "draw", recording)
     drawn = {}
     with torch.no_grad():
-        sampler = network.sampler(content, torch.rand(len(space.channels), 2, len(content)))
+        sampler = network.sampler(content, torch.rand(len(space.channels), 2, len(content)), {})
         objects = space.decode(content.T, lambda i, *hints: drawn.setdefault(i, sampler(i, *hints)))
         encoded = space.encode(objects)[0]
         for i, (value, state) in drawn.items():  # far tails do not survive the round trip exactly
             encoded.value[:, i], encoded.state[:, i] = value, state
-        torch.testing.assert_close(-network(*encoded), sum(stepwise), atol=2e-3, rtol=0)
+        torch.testing.assert_close(-network.loss(*encoded), sum(stepwise), atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize(
     ("kind", "atoms"),
     [("continuous", []), ("continuous", [0.0]), ("periodic", []), ("categorical", [-1, 1, 3])],
 )
-def test_mixture_is_normalised_and_draws_follow_it(kind, atoms):
+@pytest.mark.parametrize("numbered", [False, True])
+def test_mixture_is_normalised_and_draws_follow_it(kind, atoms, numbered):
     torch.manual_seed(1)
     mixture = Mixture([Channel("x", kind, 0, 0, atoms, [], [], 0, [], [], 0)], 6, 0.005)
     output, channel, anchors = (
@@ -114,7 +124,10 @@ def test_mixture_is_normalised_and_draws_follow_it(kind, atoms):
 
     size = 100_000
     value, state = mixture.draw(
-        output.expand(1, 18, size), channel, anchors.expand(6, size), torch.rand(2, size)
+        output.expand(1, 18, size),
+        0 if numbered else channel,
+        anchors.expand(6, size),
+        torch.rand(2, size),
     )
     torch.testing.assert_close(
         state.bincount(minlength=len(atoms) + 1)[1:] / size, masses, atol=0.006, rtol=0
@@ -123,26 +136,42 @@ def test_mixture_is_normalised_and_draws_follow_it(kind, atoms):
     torch.testing.assert_close(below, cells.cumsum(0), atol=0.006, rtol=0)
 
 
-def test_a_training_step_stays_on_its_device_and_never_waits_for_it(untrained, mixed):
-    """A CUDA graph needs both. Tensors on the meta device have no values, so a wait would raise."""
-    space, network = untrained._fitted.space, copy.deepcopy(untrained._fitted.network).to("meta")
-    objects = Objects.of(mixed[:200], space.layout)
-    run = _Run(
-        untrained._fitted.network,
-        preparation.encode(space, objects)[0],
-        torch.ones(200),
-        untrained.preset.recipe,
-    )
-    run.module, run.optimiser, run.signed = network, Soap(network), True
-    run.parameters = run.average = run.optimiser.parameters
-    run.data = [column.to("meta") for column in run.data]
-    for name in ("weight", "rows", "average_rate", "loss_sum"):
-        setattr(run, name, getattr(run, name).to("meta"))
-    for _ in range(2):
-        run.optimiser.prepare(1e-3, 1e-3)
-        run.step()
-    assert run.loss_sum.is_meta
+def test_grouping_events_by_their_particles_changes_no_density(untrained, mixed):
+    space, network = untrained._fitted.space, untrained._fitted.network
+    events = mixed[[*range(60), 1500, 3000, 5999]]
+    alone = [
+        network.loss(*preparation.encode(space, events[k : k + 1])[0]) for k in (0, -3, -2, 62)
+    ]
+    together = network.loss(*preparation.encode(space, events)[0])
+    torch.testing.assert_close(together[[0, -3, -2, -1]], torch.cat(alone), atol=1e-2, rtol=1e-3)
 
+
+def assert_step_never_waits(model, events):
+    """A CUDA graph needs that. Tensors on the meta device have no values, so a wait would raise."""
+    module = copy.deepcopy(model._module(model._fitted)).to("meta").train()
+    data = Data.of(torch.ones(200), *model._fitted.columns(events[:200]))
+    stepper = Stepper(module, Batches(data, 64, torch.device("meta")))
+    stepper.signed = True
+    for _ in range(2):
+        stepper.optimiser.prepare(1e-3, 1e-3)
+        stepper.step()
+    assert stepper.loss_sum.is_meta
+
+
+@pytest.mark.parametrize(
+    "new",
+    [lhcml.BetaVAE, partial(lhcml.AlphaVAE, preset="paper"), partial(lhcml.JetGPT, bayesian=True)],
+)
+def test_the_other_models_steps_never_wait_either(new, mixed):
+    assert_step_never_waits(
+        new(device="cpu").fit(mixed[::10], steps=1, progress=False), mixed[::10]
+    )
+
+
+def test_a_training_step_stays_on_its_device_and_never_waits_for_it(untrained, mixed):
+    assert_step_never_waits(untrained, mixed)
+    space = untrained._fitted.space
+    objects = Objects.of(mixed[:200], space.layout)
     objects = Objects(
         {name: x.to("meta") for name, x in objects.values.items()}, objects.content.to("meta")
     )

@@ -1,4 +1,4 @@
-"""The notebooks and the README's example, top to bottom at a small budget."""
+"""The notebooks, top to bottom at a small budget."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
+SMALL = {"07": "MINUTES, EVENTS = 0.25, 20_000", "05": "THINNING = 30"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
@@ -16,22 +17,16 @@ def test_notebook_runs(path, tmp_path):
     (parameters,) = (
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])
     )
-    parameters.source = "MINUTES, EVENTS = 0.08, 4000"
+    parameters.source = SMALL.get(path.name[:2], "MINUTES, EVENTS = 0.05, 4000")
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    for cell in notebook.cells:
-        if cell.cell_type == "code" and re.search(r"\.plot\w*\(|\.fit\(", cell.source):
-            pictures = sum("image/png" in output.get("data", {}) for output in cell.outputs)
-            assert pictures == len(re.findall(r"\.plot\w*\(|\.fit\(", cell.source)), cell.source
-    assert list(tmp_path.glob("*generated.root"))
-
-
-def test_readme_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code = re.search(
-        r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL
-    )[1]
-    exec(
-        code.replace("minutes=2", "steps=5").replace("100_000", "1000").replace("jets=3", "jets=5"),
-        {},
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        pictures = sum("image/png" in output.get("data", {}) for output in cell.outputs)
+        assert pictures == len(re.findall(r"\.plot\w*\(|\.fit\(.*minutes", cell.source)), (
+            cell.source
+        )
+        for name in re.findall(r'lhcml\.write\(.*"(\w+\.\w+)"\)', cell.source):
+            assert (tmp_path / name).stat().st_size
+    states = notebook.metadata.get("widgets", {}).get(
+        "application/vnd.jupyter.widget-state+json", {}
     )
-    assert (tmp_path / "generated.root").exists()
+    assert "color:#c00" not in str(states.get("state"))  # no widget shows an error

@@ -18,9 +18,8 @@ from lhcml.phasespace.spline import QuantileMap, fit_knots
 
 def fitted(events, coordinates="physical", resonances=None):
     space = preparation.new_space(events, coordinates, None, resonances)
-    objects, weight = preparation.training_set(events, space)
-    space.fit(objects, torch.tensor(weight))
-    return space, objects
+    objects = Objects.of(events, space.layout)
+    return space, objects[space.inside(objects)]
 
 
 def with_lepton_cuts(events):
@@ -39,11 +38,25 @@ def test_default_map_inverts(mixed, resonances):
     assert_same(back[["muons", "jets"]], mixed[["muons", "jets"]], 1e-6)
 
 
-def test_map_inverts_on_any_final_state():
+@pytest.mark.parametrize("coordinates", ["physical", "plain", "shared"])
+def test_map_inverts_on_any_final_state(coordinates):
     events = any_final_state(3000)
-    space, objects = fitted(events)
+    space, objects = fitted(events, coordinates)
     assert space.settings["met_balances"]
     assert_same(decoded(space, space.encode(objects)[0]).to_events(space.layout), events, 1e-6)
+
+
+@pytest.mark.parametrize("resonances", [None, [(2, 1), (2,)]])
+def test_map_inverts_with_roles_and_nested_resonances(resonances):
+    events = lhcml.datasets.top_pairs()[:2000]
+    events = events[ak.all(events.jets.pt[:, 1:] < events.jets.pt[:, :-1], axis=1)]  # no ties
+    events = events[ak.all(abs(events.jets.phi) < np.pi, axis=1)]  # nor rounded beyond π
+    events["weight"] = 1.0
+    space, objects = fitted(events, resonances=resonances)
+    assert space.layout.roles == ([2, 2, 1, 3] if resonances else [1, 2, 2, 3])
+    assert_same(decoded(space, space.encode(objects)[0]).to_events(space.layout), events, 1e-5)
+    if resonances:
+        assert [peak for _, peak in space.settings["groups"]] == pytest.approx([76, 163], abs=4)
 
 
 def test_thesis_map_inverts_up_to_the_azimuth(mixed):

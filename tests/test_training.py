@@ -2,8 +2,10 @@ import pytest
 import torch
 from torch import nn
 
+import lhcml
 from lhcml.training import devices
-from lhcml.training.loop import History, Recipe, train
+from lhcml.training.batches import Batches, Data
+from lhcml.training.loop import History, Recipe, Training
 from lhcml.training.schedule import Budget
 
 RECIPE = Recipe(rate=0.05, batch=64, gpu_batch=64, decay_epochs=1e6)
@@ -24,18 +26,10 @@ def problem(size=2000, inputs=4, noise=0.1):
     return x, x.sum(1) + noise * torch.randn(size)
 
 
-def run(data, budget, weight=None, callback=None):
+def run(data, budget, weight=None, **options):
     module, history = Regression(data[0].shape[1]).to(devices.choose()), History()
-    train(
-        module,
-        data,
-        torch.ones(len(data[0])) if weight is None else weight,
-        RECIPE,
-        budget,
-        0,
-        history,
-        callback,
-    )
+    weight = torch.ones(len(data[0])) if weight is None else weight
+    Training(module, Data.of(weight, *data), RECIPE, budget, history).run(0, **options)
     return module.cpu(), history
 
 
@@ -88,7 +82,9 @@ def test_a_loss_that_is_not_finite_stops_with_good_weights():
     y[torch.randperm(2000, generator=torch.Generator().manual_seed(0))[-1]] = torch.inf
     module = Regression(4)
     with pytest.raises(FloatingPointError, match="best earlier"):
-        train(module, (x, y), torch.ones(2000), RECIPE, Budget(steps=200), 0, History())
+        Training(module, Data.of(torch.ones(2000), x, y), RECIPE, Budget(steps=200), History()).run(
+            0
+        )
     assert module.weight.isfinite().all()
 
 
@@ -105,3 +101,56 @@ def test_a_loss_that_is_not_finite_stops_with_good_weights():
 def test_bad_budgets(budget):
     with pytest.raises(ValueError, match=r"one budget|positive number"):
         Budget(**budget)
+
+
+@pytest.fixture
+def small_windows(monkeypatch):
+    monkeypatch.setattr("lhcml.training.batches.WINDOW_BYTES", 10_000)
+
+
+def test_a_large_sample_passes_through_a_small_window(small_windows):
+    asked = []
+
+    def columns(rows):
+        asked.append(rows)
+        return [rows, torch.zeros(len(rows), 3)]
+
+    batches = Batches(Data(torch.ones(3200), columns), 32, torch.device("cpu"))
+    steps = batches.each(seed=0, skip=0)
+    seen = torch.cat([batches.window[0][next(steps)] for _ in range(80)])
+    assert len(batches.window[0]) < 500
+    assert len(seen.unique()) == 80 * 32
+    assert not torch.isin(seen, batches.held_out[0]).any()
+    assert max(map(len, asked)) < 500
+
+
+@pytest.mark.parametrize("windows", [False, True])
+def test_a_resumed_training_ends_like_an_unbroken_one(tmp_path, monkeypatch, request, windows):
+    if windows:
+        request.getfixturevalue("small_windows")
+    monkeypatch.setattr("lhcml.training.loop.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("lhcml.training.loop.REPORT_SECONDS", 0)
+    epochs = []
+
+    def die(progress):
+        if progress.epochs > 2.5:
+            raise SystemExit
+
+    unbroken, history = run(problem(), Budget(steps=120))
+    with pytest.raises(SystemExit):
+        run(problem(), Budget(steps=120), callback=die, checkpoints=tmp_path)
+    note = {"callback": lambda progress: epochs.append(progress.epochs), "checkpoints": tmp_path}
+    resumed, resumed_history = run(problem(), Budget(steps=120), **note)
+    assert epochs[0] > 2.5
+    assert torch.equal(resumed.weight, unbroken.weight)
+    assert resumed_history.validation == history.validation
+    epochs.clear()
+    run(problem(noise=0.2), Budget(steps=120), **note)  # other events start afresh
+    assert epochs[0] < 0.1
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_weights_of_rare_objects_do_not_diverge():
+    """One event in thousands has a tenth jet, so its network goes many steps with no gradient."""
+    model = lhcml.JetGPT().fit(lhcml.datasets.top_pairs()[:4000], steps=30, progress=False)
+    assert max(model.history.training) < 45

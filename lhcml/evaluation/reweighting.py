@@ -68,7 +68,8 @@ def unweight(events: Events, seed: int = 0, *, cap: float | None = None) -> Even
     if cap is not None and not 0 < cap <= 1:
         raise ValueError(f"cap must be a quantile, above 0 and at most 1, not {cap}")
     highest = np.quantile(weight[weight > 0], cap or 1)
-    keep = np.random.default_rng(seed).random(len(weight)) * highest < weight
+    # Not the seed's own stream, from which the weights themselves may have come.
+    keep = np.random.default_rng(seed).spawn(1)[0].random(len(weight)) * highest < weight
     report = {
         "efficiency": float(keep.mean()),
         "bias": float((weight - highest).clip(0).sum() / weight.sum()),

@@ -4,6 +4,7 @@ from typing import Any
 
 import hist
 import numpy as np
+from scipy import stats
 
 from lhcml.evaluation.histograms import EVENTS_PER_BIN, Values
 
@@ -72,9 +73,7 @@ def amplification(
     index = np.searchsorted(edges, sample.x)
     expected = total(np.bincount(index, training[sample.rows], len(p)) / sample.weight.sum() ** 2)
     noise = total(reference.sums(edges, 2) + own_noise * sample.sums(edges, 2))
-    miss = float(np.sum((q - p)[filled] ** 2 / p[filled])) - noise
-    error = np.sqrt((2 * noise**2 + 4 * noise * max(miss, 0)) / (filled.sum() - 1))
-    factors = [
-        expected / x if x > 0 else np.inf for x in (miss, max(miss, 0) + error, miss - error)
-    ]
+    observed, freedom = float(np.sum((q - p)[filled] ** 2 / p[filled])), filled.sum() - 1
+    luck = (1, *stats.chi2.ppf([0.16, 0.84], freedom) / freedom)
+    factors = [expected / miss if (miss := observed / x - noise) > 0 else np.inf for x in luck]
     return factors[0], factors[1], factors[2]

@@ -58,7 +58,7 @@ def _columns(path: Path) -> dict[str, np.ndarray]:
         path,
         csv.ReadOptions(column_names=names, skip_rows=number, block_size=2**22),
         csv.ParseOptions(
-            separator,
+            delimiter=separator,
             invalid_row_handler=lambda row: (
                 "error" if row.text.strip(f' \t"{separator}') else "skip"
             ),

@@ -52,7 +52,7 @@ def _events(fields: dict[str, ak.Array]) -> Events:
 def write(chunks: Iterator[Events], path: Path) -> None:
     """One row group a chunk. Floats are stored byte plane by byte plane, which compresses best."""
     first = next(chunks)
-    schema = ak.to_arrow_table(first[:0], extensionarray=False).schema
+    schema = ak.to_arrow_table(ak.to_packed(first[:0]), extensionarray=False).schema
     floats = [
         f"{name}.list.element.{field}"
         for name in record.collections_of(first)
@@ -63,7 +63,7 @@ def write(chunks: Iterator[Events], path: Path) -> None:
         path, schema, compression="zstd", use_dictionary=False, use_byte_stream_split=floats
     ) as writer:
         for events in itertools.chain([first], chunks):
-            table: pa.Table = ak.to_arrow_table(events, extensionarray=False)
+            table: pa.Table = ak.to_arrow_table(ak.to_packed(events), extensionarray=False)
             writer.write_table(table.select(schema.names).cast(schema))
             attrs.append(dict(events.attrs))
         writer.add_key_value_metadata({NOTES: write_notes(attrs)})

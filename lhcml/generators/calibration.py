@@ -1,35 +1,50 @@
 """Setting the size of a Bayesian model's spread.
 
 Mean-field widths tell which weights are uncertain, but their common size depends on how long they
-were trained. It is set here, so that the replicas' variance in the channels' histograms follows
-the model's error: a share of the training sample's noise, plus whatever misfit that sample shows.
+were trained. It is set here, so that the replicas' variance in kinematic histograms is that of the
+model's error. By Stein's estimate, that is the misfit to the training sample, plus a share of that
+sample's own noise which the model has learned.
 """
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lhcml.generators.density import Density
 from lhcml.networks.base import ChannelNetwork
 from lhcml.networks.bayesian import GaussianWeights
-from lhcml.phasespace.channels import ABSENT, Encoded
+from lhcml.phasespace.channels import Encoded
+from lhcml.phasespace.objects import ETA, MASS, PHI, PT, Objects, cartesian, invariant_mass, wrap
 from lhcml.training import devices
 from lhcml.training.batches import Data
 
-# The replicas' variance is GAIN × (KEPT_NOISE + misfit), in units of the training sample's. Both
-# are set so that the band of Z + 3 jets' observables covers the truth in 68% of the bins.
-GAIN, KEPT_NOISE = 2.4, 0.5
-MOST_EVENTS, FEWEST_SAMPLED, PROBE_EVENTS = 60_000, 20_000, 4000
-DRAWS, SMALL_STEP = 16, 0.1
-BINS, BIN_WIDTH, FEWEST_IN_BIN = 12, 0.55, 20
+LEARNED_NOISE = 0.85  # of the training sample's variance; set so that 68% of bins are covered
+MOST_EVENTS, FEWEST_SAMPLED, PROBE_EVENTS = 60_000, 30_000, 4000
+DRAWS, SMALL_STEP = 24, 0.1
+RANKS, BINS, FEWEST_IN_BIN = 4, 6, 10  # in finer bins, the learned share would vary with the task
 
 
-def _bins(encoded: Encoded) -> np.ndarray:
-    """Each event's bin in each channel, numbered across the channels; an absent one has its own."""
-    place = (encoded.value / BIN_WIDTH + BINS / 2).floor().clamp(0, BINS - 1).long()
-    place = place.masked_fill(encoded.state == ABSENT, BINS)
-    return (place + (BINS + 1) * torch.arange(place.shape[1])).numpy()
+def _kinematics(objects: Objects) -> Tensor:
+    """(quantities, events), NaN where absent: the leading objects', and those of their pairs."""
+    rows = []
+    for name, values in objects.values.items():
+        slots = values[:, :RANKS].masked_fill(~objects.present(name)[:RANKS], torch.nan).unbind(1)
+        rows += [x[row] for x in slots for row in (PT, ETA, MASS)]
+        for a, b in itertools.combinations(slots, 2):
+            rows.append(torch.hypot(a[ETA] - b[ETA], wrap(a[PHI] - b[PHI])))
+        if len(slots) > 1:
+            rows.append(invariant_mass(cartesian(slots[0]) + cartesian(slots[1])))
+    return torch.stack(rows).cpu()
+
+
+def _binned(x: Tensor, like: Tensor) -> np.ndarray:
+    """(events, quantities): bins of equal shares of `like`, numbered across the quantities."""
+    edges = like.nanquantile(torch.linspace(0, 1, BINS + 1).double()[1:-1], 1).T.contiguous()
+    place = torch.searchsorted(edges.nan_to_num(), x.contiguous()).masked_fill(x.isnan(), BINS)
+    return (place.T + (BINS + 1) * torch.arange(len(x))).numpy()
 
 
 def _shares(bins: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -49,13 +64,17 @@ def calibrated_scale(
     rows = torch.randperm(len(data.weight), generator=torch.Generator().manual_seed(1))[
         :MOST_EVENTS
     ]
-    true, weight = (
+    encoded, weight = (
         Encoded(*data.columns(rows)),
         (data.weight[rows] / data.weight[rows].mean()).numpy(),
     )
-    bins, generator = _bins(true), density.new_generator(0)
+    decoded = density.space.decode(
+        encoded.content.T, lambda i, *_: (encoded.value[:, i], encoded.state[:, i])
+    )
+    true = _kinematics(decoded)
+    bins = _binned(true, true)
     p = _shares(bins, weight)
-    used = (p * len(rows) > FEWEST_IN_BIN) & (p < 0.9) & (np.arange(len(p)) % (BINS + 1) < BINS)
+    used = (p * len(rows) > FEWEST_IN_BIN) & (p < 0.5) & (np.arange(len(p)) % (BINS + 1) < BINS)
     if not used.any():
         return 1.0
     trained_on = _effective(data.weight.numpy())
@@ -63,20 +82,17 @@ def calibrated_scale(
     def in_noise_units(squares: np.ndarray) -> float:
         return float(np.mean(squares[used] / (p * (1 - p))[used])) * trained_on
 
-    content = density.contents.table()[:, density.contents.rows(true.content.T)]
-    content = content[
-        :,
-        np.random.default_rng(0).choice(
-            len(rows), max(len(rows), FEWEST_SAMPLED), p=abs(weight) / abs(weight).sum()
-        ),
-    ]
-    sampled = Encoded(*density.columns(density.fill(content.to(generator.device), generator, {})))
-    noise = trained_on / content.shape[1] + trained_on / _effective(weight) - 1
-    misfit = in_noise_units((_shares(_bins(sampled), np.ones(content.shape[1])) - p) ** 2) - noise
+    size, generator = max(len(rows), FEWEST_SAMPLED), density.new_generator(0)
+    like = np.random.default_rng(0).choice(len(rows), size, p=abs(weight) / abs(weight).sum())
+    sampled = density.fill(encoded.content[like].T.to(generator.device), generator, {})
+    q = _shares(_binned(_kinematics(Objects.of(sampled, density.layout)), true), np.ones(size))
+    misfit = in_noise_units((q - p) ** 2) - (
+        trained_on / size + trained_on / _effective(weight) - 1
+    )
 
     # To first order a replica reweights the events. Two halves of them see the same shift in each
     # bin and independent noise, so their product has no bias.
-    probe = [column[:PROBE_EVENTS] for column in true]
+    probe = [column[:PROBE_EVENTS] for column in encoded]
     before, products = density.network_loss(probe), np.zeros(len(p))
     with devices.own_noise(density.device):
         devices.seed_noise(density.device, 0)
@@ -86,4 +102,4 @@ def calibrated_scale(
             shift = weight[: len(shift)] * (shift - shift.mean())
             products += np.prod([_shares(bins[: len(shift)][k::2], shift[k::2]) for k in (0, 1)], 0)
     spread = in_noise_units(products / DRAWS)
-    return float(np.sqrt(GAIN * (KEPT_NOISE + max(misfit, 0)) / spread)) if spread > 0 else 1.0
+    return float(np.sqrt((LEARNED_NOISE + max(misfit, 0)) / spread)) if spread > 0 else 1.0

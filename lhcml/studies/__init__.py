@@ -7,8 +7,10 @@ from lhcml.studies.resonances import compare_classifiers
 from lhcml.studies.runner import load, run, shipped
 from lhcml.studies.study import Study
 from lhcml.studies.thesis import fair_epochs
+from lhcml.studies.vaes import LEADING_OBSERVABLES
 
 __all__ = [
+    "LEADING_OBSERVABLES",
     "Study",
     "calibration",
     "compare_classifiers",

@@ -16,6 +16,7 @@ from lhcml.classifiers.catalogue import CLASSIFIERS, classifier
 from lhcml.classifiers.metrics import Scored
 from lhcml.classifiers.neural import ParameterisedNetwork, SimpleNetwork
 from lhcml.classifiers.table import at_mass, signal_masses
+from lhcml.classifiers.trees import BoostedTrees
 from lhcml.events.columns import MASSES
 from lhcml.workers import Workers
 
@@ -129,7 +130,9 @@ class ClassifierComparison:
                 jobs.append((name, clone(model), train, tests))
                 continue
             most = (
-                None if isinstance(model, SimpleNetwork) or "max_iter" in vars(model) else self.rows
+                None
+                if isinstance(model, SimpleNetwork) or isinstance(model, BoostedTrees)
+                else self.rows
             )
             jobs += [
                 (name, clone(model), _thinned(at_mass(train, m), most), {m: tests[m]})

@@ -24,7 +24,9 @@ SOURCES = {
 }
 MEASURES = ("AUC", "χ² mean", "χ² leading jet", "χ² photon", "photon rate", "memorised")
 # Counts, the leading objects, scalar sums, missing momentum and the balance of pT.
-OBSERVABLES = r"n_.*|(pt|eta|phi|m|e)_(j[1-4]|[lea]1|btag1)|[hs]t|(pt|phi|balance)_met|pt_all"
+LEADING_OBSERVABLES = (
+    r"n_.*|(pt|eta|phi|m|e)_(j[1-4]|[lea]1|btag1)|[hs]t|(pt|phi|balance)_met|pt_all"
+)
 
 
 def label(sample: str, kind: str, value: float, source: str) -> str:
@@ -45,7 +47,9 @@ def _fits(material: Material, scale: Scale, preset: str) -> list[Fit]:
                 sources = list(SOURCES)[: 3 if paper else 4]
                 views = tuple(View(label(sample, kind, value, x), {"source": x}) for x in sources)
                 fits.append(
-                    Fit(preset, model, Part(sample), epochs, views, 0, MEASURES, OBSERVABLES)
+                    Fit(
+                        preset, model, Part(sample), epochs, views, 0, MEASURES, LEADING_OBSERVABLES
+                    )
                 )
     return fits
 

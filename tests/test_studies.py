@@ -1,0 +1,185 @@
+"""Running, keeping and showing studies."""
+
+import gzip
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import awkward as ak
+import numpy as np
+import pandas as pd
+import pytest
+
+import lhcml
+from lhcml.studies import catalogue, fits, thesis
+from lhcml.studies.material import Material
+from lhcml.studies.plans import Claim, Scale
+
+
+@pytest.fixture
+def counted(monkeypatch):
+    """A study of two quick fits, and the list of those carried out."""
+    plan, done = thesis.ORDERINGS, []
+
+    def two(*arguments):
+        return [
+            replace(fit, measures=("NLL",), observables="m_ll")
+            for fit in plan.fits(*arguments)[1:3]
+        ]
+
+    def carry_out(job):
+        if len(done) == limit[0]:
+            raise KeyboardInterrupt
+        done.append(job.fit.views[0].label)
+        return fits.carry_out(job)
+
+    limit = [None]
+    monkeypatch.setitem(catalogue.PLANS, "orderings", replace(plan, fits=two))
+    monkeypatch.setattr("lhcml.studies.runner.carry_out", carry_out)
+    return done, limit
+
+
+def run(events, folder, **options):
+    options = {"scale": 600, "seeds": 1, "presets": ["thesis"]} | options
+    with ThreadPoolExecutor(1) as executor:
+        return lhcml.studies.run(
+            "orderings",
+            events,
+            folder=folder,
+            executor=executor,
+            workers=1,
+            progress=False,
+            **options,
+        )
+
+
+def test_no_fit_is_repeated_and_none_is_stale(counted, three_jets, tmp_path):
+    (done, limit), events = counted, three_jets[:400]
+    limit[0] = 1
+    with pytest.raises(KeyboardInterrupt):
+        run(events, tmp_path)
+    limit[0] = None
+    study = run(events, tmp_path)
+    assert done == ["fix1", "fix4"]
+    pd.testing.assert_frame_equal(run(events, tmp_path).runs, study.runs)
+    assert len(done) == 2
+    for more, arguments in enumerate(({"seeds": 2}, {"scale": 700}), 1):
+        run(events, tmp_path, **arguments)
+        assert len(done) == 2 + 2 * more
+    run(ak.with_field(events, 2 * events.weight, "weight"), tmp_path)
+    assert len(done) == len(list(tmp_path.glob("v1/*.json.gz"))) == 8
+
+    study.save(tmp_path / "study.json.gz")
+    loaded = lhcml.studies.load(tmp_path / "study.json.gz")
+    pd.testing.assert_frame_equal(loaded.table, study.table)
+    with pytest.raises(ValueError, match="other events"):
+        _ = loaded.material
+
+
+def test_bad_study_files_and_requests(three_jets, tmp_path):
+    path = tmp_path / "study.json.gz"
+    path.write_bytes(gzip.compress(json.dumps({"format": 99, "content": {}}).encode()))
+    with pytest.raises(ValueError, match="upgrade lhcml"):
+        lhcml.studies.load(path)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match="truncated"):
+        lhcml.studies.load(path)
+    with pytest.raises(ValueError, match=r"no events with 1 jets, only with \[3\]"):
+        lhcml.studies.run("joint", three_jets[:500], folder=tmp_path)
+    with pytest.raises(ValueError, match="unknown study"):
+        lhcml.studies.run("everything")
+    with pytest.raises(ValueError, match="scale must be"):
+        lhcml.studies.run("joint", scale="huge")
+
+
+def test_the_thesis_scale_has_its_batch_and_epochs():
+    material = Material(
+        {"events": lhcml.concatenate(lhcml.datasets.zjets(n)[:300] for n in range(6))}
+    )
+    joint = thesis.JOINT.fits(material, Scale.of("thesis"), "thesis")
+    assert [round(fit.epochs) for fit in joint] == [
+        2200,
+        500,
+        1000,
+        200,
+        3600,
+        1000,
+        1430,
+        2400,
+        2000,
+        1765,
+        1579,
+        1429,
+        1304,
+    ]
+    assert {fit.model.preset.recipe.batch for fit in joint} == {1024}
+    assert len(set(np.bincount(ak.num(material.training(joint[5].part).jets)))) == 1
+    quick = thesis.JOINT.fits(material, Scale.of("quick"), "thesis")
+    assert quick[4].epochs / quick[5].epochs == pytest.approx(3.6)
+
+
+def test_equal_numbers_keep_each_multiplicitys_weight():
+    events = lhcml.datasets.zjets([2, 5])
+    equal = lhcml.studies.equal_numbers(events)
+    assert np.bincount(ak.num(equal.jets)).tolist() == [0, 0, 14_500, 0, 0, 14_500]
+    np.testing.assert_allclose(*(np.bincount(ak.num(x.jets), x.weight) for x in (equal, events)))
+
+
+@pytest.mark.parametrize(
+    ("first", "margin", "verdict"),
+    [
+        ([1.0, 1.1, 0.9], None, "yes"),
+        ([3.0, 3.1, 2.9], None, "no"),
+        ([1.0, 2.5, 2.0], None, "undecided"),
+        ([2.1, 2.2, 2.15], 0.5, "yes"),
+        ([1.0], None, "needs more seeds"),
+    ],
+)
+def test_verdicts(first, margin, verdict):
+    runs = pd.DataFrame({"label": ["a"] * len(first) + ["b"] * 3, "x": [*first, 2.0, 2.1, 1.9]})
+    assert Claim("", "x", "a", "b", margin).judge(runs)[1] == verdict
+
+
+@pytest.mark.parametrize("name", catalogue.PLANS)
+def test_shipped_studies_are_whole_and_belong_to_the_shipped_events(name):
+    study, plan = lhcml.studies.shipped(name), catalogue.plan(name)
+    for preset in plan.presets:
+        planned = plan.fits(study.material, Scale.of(study.scale), preset)
+        assert study.labels(preset) == [view.label for fit in planned for view in fit.views]
+    assert (study.table["seeds"] >= 2).all()
+    assert study.findings[plan.presets[0], "reproduces"].isin(["yes", "no", "undecided"]).all()
+
+
+def test_the_order_widget_trains_stops_and_shows_errors():
+    widget = lhcml.studies.shipped("orderings").explore()
+    order, training = widget.order.value, widget.training
+    assert "shipped" in widget.figures.value
+    for text, message in (
+        (order + ", pt_j1", "repeats pt_j1"),
+        (order.rpartition(",")[0], "misses m_j3"),
+    ):
+        widget.order.value = text
+        training.start.click()
+        training.thread.join()
+        assert message in training.message.value
+    widget.order.value = order
+    training.start.click()
+    training.stop.click()
+    training.thread.join()
+    assert training.state.value == "Stopped early"
+    assert widget.chosen.value[-1] == "#1: my order, stopped"
+    assert "live" in widget.figures.value
+    assert widget.study.results[-1]["history"]["step"][-1] < 100
+
+
+def test_the_joint_widgets_explain_themselves():
+    study = lhcml.studies.shipped("joint")
+    widget = study.explore()
+    assert "1304 epochs" in widget.fair.value
+    widget.ticks[3].value = True
+    assert widget.rows() == ["5 jets, fair", "3+4+5 jets, 1430 epochs"]
+    widget.ticks[0].value = True
+    assert "no result yet" in widget.fair.value
+    rows = study.explore("rows")
+    rows.chosen.value = ("3 jets, 500 epochs", "5 jets, fair")
+    assert "share their test events" in rows.message.value
