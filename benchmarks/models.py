@@ -69,6 +69,7 @@ def whole(options):
     models |= {"paper β": lhcml.BetaVAE(preset="paper"), "paper α": lhcml.AlphaVAE(preset="paper")}
     for name in (name for name in models if name in options.only or not options.only):
         minutes = 1 if options.file or "paper" in name else 3
+        minutes *= options.share
         model = models[name].fit(train, minutes=minutes, seed=options.seed, **QUIET)
         generated, seconds = timed(model.sample, 200_000, seed=0)
         comparison = lhcml.compare(
@@ -165,7 +166,7 @@ def tops(options):
     for name, groups in (("declared", [(W_QUARK,), (W_QUARK, HADRONIC_B)]), ("plain", None)):
         if options.only in name:
             model = lhcml.JetGPT(resonances=groups).fit(
-                train, minutes=5, seed=options.seed, **QUIET
+                train, minutes=5 * options.share, seed=options.seed, **QUIET
             )
             comparison = lhcml.compare(test, {name: model.sample(60_000, seed=0)})
             chi2 = comparison.chi2[name]
@@ -190,6 +191,9 @@ if __name__ == "__main__":
     parser.add_argument("--file", help="a DarkMachines file, for `whole`")
     parser.add_argument("--only", default="", help="some of a topic's models, by name")
     parser.add_argument("--keep", type=Path, help="a folder for the trained models")
+    parser.add_argument(
+        "--share", type=float, default=1, help="of the time, for `whole` and `tops`"
+    )
     parser.add_argument("--workers", type=int)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

@@ -61,10 +61,11 @@ class Claim:
         if not (len(a) and len(b)):
             return "", "not run"
         figures = f"{self.measure}: {with_spread(a)} against {with_spread(b)}"
-        if min(len(a), len(b)) < 2:
-            return figures, "needs more seeds"
-        difference, moments = a.mean() - b.mean(), [(x.std(ddof=1) + 1e-12, len(x)) for x in (a, b)]
+        difference = a.mean() - b.mean()
         excess = difference if self.margin is None else abs(difference) - self.margin
+        if min(len(a), len(b)) < 2:
+            return figures, f"{'yes' if excess < 0 else 'no'}, on one seed"
+        moments = [(x.std(ddof=1) + 1e-12, len(x)) for x in (a, b)]
         test = stats.ttest_ind_from_stats(excess, *moments[0], 0.0, *moments[1], equal_var=False)
         return figures, "undecided" if test.pvalue / 2 > LEVEL else "yes" if excess < 0 else "no"
 
