@@ -12,7 +12,7 @@ test: .venv/lhcml
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # Needs Chromium on PATH, or named in CHROMIUM. SCREENSHOTS may name a folder for them.
 test-browser: .venv/lhcml

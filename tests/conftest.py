@@ -46,3 +46,8 @@ def random():
 def resonances():
     """The shipped resonance table, shuffled."""
     return lhcml.resonance_table(lhcml.datasets.resonances()).sample(frac=1, random_state=0)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, so that two workers finish together."""
+    items.sort(key=lambda item: item.path.name != "test_notebooks.py")

@@ -16,6 +16,7 @@ from lhcml.classifiers import physics
 from lhcml.classifiers.catalogue import CLASSIFIERS
 from lhcml.classifiers.metrics import Scored, overtraining
 from lhcml.classifiers.table import at_mass
+from lhcml.display.panel import as_html
 from lhcml.events.columns import FEATURES
 from lhcml.formats import model_file
 
@@ -191,6 +192,10 @@ def test_the_comparison_and_its_widgets(parts):
     widget.features.value = ("m_wwbb",)
     widget.start.click()
     assert (widget.chosen.value[0], widget.message.value) == ("bdt #2", "")
+    comparison.add({"<script>$x^$": small("logistic")})
+    widget = comparison.explore("retrain")
+    assert (widget.chosen.value[-1], widget.message.value) == ("<script>$x^$", "")
+    assert "<script>" not in as_html(comparison.table)
     widget.settings.children[1].value = -1
     widget.start.click()
     assert widget.settings.children[1].description in widget.message.value

@@ -8,7 +8,7 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
-SMALL = {"07": "MINUTES, EVENTS = 0.25, 20_000", "05": "THINNING = 30"}
+SMALL = {"07": "MINUTES, EVENTS, PRESET = 0.03, 7000, 'default'", "05": "THINNING = 50"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

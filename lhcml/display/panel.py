@@ -1,6 +1,7 @@
 """What every widget is: controls beside one picture, which each change replaces in place."""
 
 import html
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -47,7 +48,7 @@ class Panel(widgets.VBox):  # type: ignore[misc]
             [side, self.picture], layout={"flex_flow": "row wrap", "align_items": "flex-start"}
         )
         super().__init__([row, self.figures])
-        self._drawing = False
+        self._drawing, self._lock = False, threading.RLock()
         for control in controls:
             control.observe(self.redraw, "value")
         self.redraw()
@@ -58,14 +59,17 @@ class Panel(widgets.VBox):  # type: ignore[misc]
 
     def redraw(self, _: object = None) -> None:
         """Replace the picture. Controls that `draw` itself changes do not draw again."""
-        if self._drawing:
-            return
-        self._drawing = True
-        with errors_in(self.message):
-            figure, table = self.draw()
-            self.picture.value = figure.png()
-            self.figures.value = "" if table is None else as_html(table)
-        self._drawing = False
+        with self._lock:  # a live training redraws from its own thread
+            if self._drawing:
+                return
+            self._drawing = True
+            try:
+                with errors_in(self.message):
+                    figure, table = self.draw()
+                    self.picture.value = figure.png()
+                    self.figures.value = "" if table is None else as_html(table)
+            finally:
+                self._drawing = False
 
 
 def offer(control: Any, options: Sequence[Any], default: Any = None) -> None:

@@ -95,12 +95,21 @@ def histogram_figure(
                     color=colour,
                     markersize=3,
                 )
-        top.legend(handles, [plain(key) for key in densities], frameon=False)
+        top.legend(
+            handles,
+            [plain(key) for key in densities],
+            frameon=False,
+            fontsize=11,
+            loc="upper right",
+        )
         highest = max(value.max() for value, _ in densities.values()) or 1.0
         if log:
             plain_log(top, 0.5 * np.nanmin([*truth, highest]), 4 * highest)
         else:
-            top.set_ylim(min(0, *(value.min() for value, _ in densities.values())), 1.3 * highest)
+            top.set_ylim(
+                min(0, *(value.min() for value, _ in densities.values())),
+                (1.1 + 0.12 * len(densities)) * highest,
+            )
             top.yaxis.get_major_locator().set_params(nbins=6, prune="lower")
         top.set_ylabel("Normalised")
         if jets is not None:

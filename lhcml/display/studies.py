@@ -85,7 +85,6 @@ class TrainingPanel(StudyPanel):
         label = f"#{number}: {fit.views[0].label}" + ("" if share == 100 else f", {share}% budget")
         fit = replace(fit, epochs=fit.epochs * share / 100, views=(View(label),))
         self.trained(self.study.add_live(fit, progress)[0])
-        self.redraw()
 
 
 class Rows(StudyPanel):
@@ -140,8 +139,10 @@ class Orders(TrainingPanel):
 
     def trained(self, label: str) -> None:
         """Add the new row to the chosen ones."""
-        if label in self.rows() or label in self.chosen.options:
-            self.chosen.value = (*self.chosen.value, label)
+        with self._lock:
+            chosen = self.rows()
+            if label in self.chosen.options:  # unless the preset was changed meanwhile
+                self.chosen.value = (*chosen, label)
 
 
 class Epochs(StudyPanel):
@@ -192,3 +193,4 @@ class Supporting(TrainingPanel):
 
     def trained(self, label: str) -> None:
         """The new row shows while its set is ticked."""
+        self.redraw()

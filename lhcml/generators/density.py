@@ -47,10 +47,7 @@ class Density(Fitted):
         """
         while True:
             batches = [slice(i, min(i + self.batch(), size)) for i in range(0, size, self.batch())]
-            seeds = torch.randint(
-                2**62, [len(batches)], generator=generator, device=generator.device
-            )
-            sources = [self.new_generator(seed) for seed in seeds.tolist()]
+            sources = devices.spawn(generator, len(batches))
             try:
                 return devices.side_by_side(
                     run, list(zip(batches, sources, strict=True)), self.device

@@ -16,6 +16,7 @@ from lhcml.events.joining import concatenate
 from lhcml.events.record import Events
 from lhcml.generators.base import Generator
 from lhcml.generators.fitted import Source
+from lhcml.training import devices
 from lhcml.workers import Workers
 
 MOST_REPLICAS = 1000
@@ -39,8 +40,12 @@ def from_each(source_of: Callable[[int], Source], replicas: int) -> Source:
     sources = [source_of(k) for k in range(len(shares_of(0, replicas)))]
 
     def draw(size: int, generator: torch.Generator) -> Events:
-        sizes = shares_of(size, replicas)
-        return indexed([source(n, generator) for source, n in zip(sources, sizes, strict=True)])
+        jobs = zip(
+            sources, shares_of(size, replicas), devices.spawn(generator, replicas), strict=True
+        )
+        return indexed(
+            devices.side_by_side(lambda source, *x: source(*x), list(jobs), generator.device)
+        )
 
     return draw
 

@@ -13,6 +13,7 @@ from lhcml.phasespace.tape import Draw
 
 CODE = -1  # the key under which `fixed` holds true events' codes: their means and widths
 HEAD_WIDTH, FLOW_CONTEXT = 24, 8
+ALPHA_SHARE = 0.3  # takes the place of β in judging an α-VAE
 SPARSE = 0.6  # a channel that fewer of the events have is drawn for those alone
 
 
@@ -91,10 +92,16 @@ class ChannelAutoencoder(ChannelNetwork):
         return reconstruction, -prior, mean, width
 
     def forward(self, *columns: Tensor) -> Tensor:
-        """The VAE's loss, plus that of the latent density, which does not act on the encoder."""
+        """Has the gradient of the VAE's loss and of the latent density's, which spares the encoder.
+
+        Its value, by which the best weights are chosen, is the β-VAE's loss with the divergence
+        taken from the learned density, so that it tells when either overfits.
+        """
         reconstruction, prior, mean, width = self._terms(*columns)
-        entropy = _entropy(width).detach()  # makes the second term a divergence, near 0
-        return self.latent.objective(reconstruction, mean, width) + prior - entropy
+        trained = self.latent.objective(reconstruction, mean, width) + prior
+        share = ALPHA_SHARE if self.latent.beta is None else self.latent.beta
+        judged = (1 - share) * reconstruction + share * (prior - _entropy(width))
+        return trained + (judged - trained).detach()
 
     def loss(self, *batch: Tensor) -> Tensor:
         """-ELBO under the learned latent density: a bound on the negative log density."""

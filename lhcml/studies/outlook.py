@@ -50,7 +50,7 @@ def band_coverage(generated: Events, truth: Events, trained_on: int) -> tuple[fl
 
 def _covered(truth: Events, budget: dict[str, Any], job: tuple[str, Events, int]) -> dict[str, Any]:
     method, train, seed = job
-    start, size = time.process_time(), REPLICAS * max(len(train) // 2, 4000)
+    start, size = time.process_time(), REPLICAS * max(len(train) // 2, min(4000, 2 * len(train)))
     if method == "Bayesian":
         model = JetGPT(bayesian=True).fit(train, seed=seed, progress=False, **budget)
         sample = partial(model.sample, replicas=REPLICAS)

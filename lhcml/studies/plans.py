@@ -41,12 +41,12 @@ class Scale:
 class Claim:
     """That the row `first` has a lower measure than `second`.
 
-    With a `margin`, the claim is that they differ by less. `second` may be a number.
+    With a `margin`, the claim is that they differ by less. Either may be a number.
     """
 
     text: str
     measure: str
-    first: str
+    first: str | float
     second: str | float
     margin: float | None = None
 

@@ -72,11 +72,14 @@ VAES = Plan(
         ),
         Claim("3.1: so does every β up to 0.7", "χ² leading jet", _BETA(TRUE_CODES, 0.7), 3.0),
         Claim("3.1: a low β is better", "χ² mean", _BETA(TRUE_CODES, 0.01), _BETA(TRUE_CODES, 0.7)),
-        Claim(
-            "3.1: photons come out poorly (under 90% of their rate)",
-            "photon rate",
-            _BETA(TRUE_CODES),
-            0.9,
+        *(
+            Claim(
+                f"3.1: photons come out poorly at β = {beta} (under 80% of their rate)",
+                "photon rate",
+                _BETA(TRUE_CODES, beta),
+                0.8,
+            )
+            for beta in (0.001, 0.1)
         ),
         Claim(
             "4: the unit Gaussian does worse than true codes",
@@ -90,13 +93,7 @@ VAES = Plan(
             _ALPHA(TRUE_CODES),
             _ALPHA("gaussian"),
         ),
-        Claim(
-            "3.1: the Gaussian mixture is no help (χ² within 20)",
-            "χ² mean",
-            _ALPHA("mixture"),
-            _ALPHA("gaussian"),
-            20.0,
-        ),
+        Claim("3.1: the Gaussian mixture gives no usable events", "AUC", 0.9, _ALPHA("mixture")),
         Claim(
             "Fig. 3: the β-VAE fits stop events' leading jet",
             "χ² leading jet",

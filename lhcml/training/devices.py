@@ -70,6 +70,12 @@ def seed_noise(device: torch.device, seed: int) -> None:
         torch.mps.manual_seed(seed)
 
 
+def spawn(generator: torch.Generator, number: int) -> list[torch.Generator]:
+    """Independent sources of noise that follow from one."""
+    seeds = torch.randint(2**62, [number], generator=generator, device=generator.device)
+    return [torch.Generator(generator.device).manual_seed(seed) for seed in seeds.tolist()]
+
+
 def side_by_side(
     run: Callable[..., T], arguments: Sequence[Sequence[Any]], device: torch.device
 ) -> list[T]:
