@@ -46,7 +46,12 @@ def search(options):
     """Four minutes of search, and then longer trainings with new seeds."""
     bench = Bench(options.events)
     found, seconds = timed(
-        lhcml.search_order, lhcml.JetGPT("thesis"), bench.train, seed=options.seed, **QUIET
+        lhcml.search_order,
+        lhcml.JetGPT("thesis"),
+        bench.train,
+        minutes=4 * options.share,
+        seed=options.seed,
+        **QUIET,
     )
     show(f"{seconds:.0f} s:", found.best, "\n", found.ranking.drop(columns="order"))
     for order in [found.best, "fix0", "fix1", "fix4"]:
@@ -192,7 +197,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="some of a topic's models, by name")
     parser.add_argument("--keep", type=Path, help="a folder for the trained models")
     parser.add_argument(
-        "--share", type=float, default=1, help="of the time, for `whole` and `tops`"
+        "--share", type=float, default=1, help="of the time, for search, whole and tops"
     )
     parser.add_argument("--workers", type=int)
     parser.add_argument("--seed", type=int, default=0)

@@ -108,6 +108,7 @@ def test_default_vaes_generate_valid_balanced_events_from_noise(kind, ttbar):
     assert comparison.classifier("Generated").auc[0] < 0.68
     assert comparison.chi2["Generated"]["balance_met"] < 3
     assert ak.min(generated.jets.pt) >= 20
+    assert ak.max(abs(generated.jets.eta[generated.jets.btag])) <= 2.5
     for name in ("photons", "electrons", "muons"):
         expected = 2.5 * ak.sum(ak.num(ttbar[:8000][name]))
         assert abs(ak.sum(ak.num(generated[name])) - expected) < 4 * np.sqrt(expected)

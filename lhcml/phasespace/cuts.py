@@ -17,6 +17,7 @@ from lhcml.phasespace.objects import (
     FIXED_MASS,
     PHI,
     PT,
+    TAG,
     Layout,
     Objects,
     cartesian,
@@ -105,6 +106,8 @@ def quantities(layout: Layout) -> dict[str, Quantity]:
         found[f"pt_{letter}"] = partial(_coordinate, name, PT)
         found[f"pt_{letter}1"] = partial(_leading_pt, name)
         found[f"eta_{letter}"] = partial(_coordinate, name, ETA)
+        if name == "jets" and name in layout.tagged:
+            found["eta_btag"] = _tagged_eta
         if name in FIXED_MASS and layout.slots[name] == 2:
             found[f"m_{letter * 2}"] = partial(_pair, name, True)
             found[f"pt_{letter * 2}"] = partial(_pair, name, False)
@@ -126,6 +129,10 @@ def _coordinate(name: str, row: int, objects: Objects) -> tuple[Tensor, Tensor]:
 
 def _leading_pt(name: str, objects: Objects) -> tuple[Tensor, Tensor]:
     return objects.values[name][PT].amax(0, keepdim=True), objects.present(name)[:1]
+
+
+def _tagged_eta(objects: Objects) -> tuple[Tensor, Tensor]:
+    return objects.values["jets"][ETA], objects.values["jets"][TAG] > 0
 
 
 def _ht(objects: Objects) -> tuple[Tensor, Tensor]:

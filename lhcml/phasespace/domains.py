@@ -95,23 +95,25 @@ class Circle:
 
 @dataclass
 class Arcs:
-    """An angle that keeps `front` away from 0 and `back` away from π, stretched over the circle."""
+    """An angle kept `front` from `origin` and `back` from its opposite, stretched to a circle."""
 
     kind: ClassVar[str] = "periodic"
     front: Tensor
     back: Tensor
+    origin: Tensor | None = None
 
     def _share(self) -> Tensor:
         return (1 - (self.front + self.back) / torch.pi).clamp(min=1e-4)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """y, and log dy/dx."""
-        share = self._share()
+        share, x = self._share(), x if self.origin is None else wrap(x - self.origin)
         return x.sign() * ((x.abs() - self.front) / share).clamp(0, torch.pi), -share.log()
 
     def inverse(self, y: Tensor) -> Tensor:
         """The inverse of `forward`."""
-        return y.sign() * self.front + y * self._share()
+        x = y.sign() * self.front + y * self._share()
+        return x if self.origin is None else wrap(x + self.origin)
 
 
 @dataclass

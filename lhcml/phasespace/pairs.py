@@ -19,14 +19,21 @@ from lhcml.phasespace.scene import Scene, bearings, log_scale
 from lhcml.phasespace.tape import Tape
 
 
-def balance(tape: Tape, scene: Scene, label: str) -> tuple[Tensor, Tensor]:
-    """The px and py that bring the scene's total to the drawn one."""
+def balance(tape: Tape, scene: Scene, label: str, least: float = 0.0) -> tuple[Tensor, Tensor]:
+    """The px and py that bring the scene's total to the drawn one; their size exceeds `least`."""
     context = scene.scales() + [log_scale(other[PT]) for other, _ in scene.leading()]
-    pt = tape.step(f"pt_{label}", Interval(0.0), context + scene.light_cone())
+    visible = torch.hypot(scene.total[1], scene.total[2])
+    span = Interval((least - visible).clamp(min=0) if least else 0.0)
+    pt = tape.step(f"pt_{label}", span, context + scene.light_cone())
     origin = scene.direction()
     anchors = [other[PHI] + torch.pi for other, _ in scene.leading()]
-    turns = bearings(anchors, origin)
-    phi = tape.step(f"phi_{label}", Circle(origin), [log_scale(pt), *context, *turns], anchors)
+    context = [log_scale(pt), *context, *bearings(anchors, origin)]
+    circle: Arcs | Circle = Circle(origin)
+    if least:
+        cosine = (pt**2 + visible**2 - least**2) / (2 * pt * visible).clamp(min=1e-12)
+        circle = Arcs(cosine.clamp(-1, 1).acos(), torch.zeros_like(pt), origin)
+        context.append(circle.front)
+    phi = tape.step(f"phi_{label}", circle, context, anchors)
     return pt * phi.cos() - scene.total[1], pt * phi.sin() - scene.total[2]
 
 

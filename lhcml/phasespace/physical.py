@@ -119,6 +119,7 @@ class PhysicalSpace(PhaseSpace):
             {
                 "pairs": pairs,
                 "met_balances": balances,
+                "least_met": cuts["pt_met"][0] or 0.0,
                 "groups": groups,
                 "counts_tags": "jets" in layout.tagged,
             },
@@ -203,7 +204,7 @@ class PhysicalSpace(PhaseSpace):
 
     def _missing(self, tape: Tape, scene: Scene) -> tuple[Tensor, Tensor]:
         if self.settings["met_balances"]:
-            px, py = balance(tape, scene, "all")
+            px, py = balance(tape, scene, "all", self.settings.get("least_met", 0.0))
             return polar(px, py)
         low, high = self.cuts["pt_met"]
         pt = tape.step("pt_met", Interval(low or 0.0, high), scene.scales())

@@ -35,6 +35,8 @@ class Scene:
 
     def add(self, name: str, values: Tensor, present: Tensor, anywhere: bool) -> None:
         """Record an object; `anywhere` is False if no event has it."""
+        if not anywhere and len(self.names) >= LEADING:
+            return
         self.tags = values[TAG] + (self.tags if self.names[-1:] == [name] else 0)
         self.names.append(name)
         self.values.append(values)

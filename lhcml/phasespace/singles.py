@@ -1,5 +1,6 @@
 """The steps that place one object: its pT, φ, η, mass and tag."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -65,7 +66,7 @@ class Single:
     def values(self) -> Tensor:
         """Take all steps: (5, events)."""
         pt = self.pt(self.scene.scales())
-        phi, eta, apart = self._direction(log_scale(pt), [], [], [])
+        phi, eta, apart = self._direction(log_scale(pt), [], [], lambda _: ([], []))
         return self._completed(pt, eta, phi, self._closeness(pt, eta, apart))
 
     def closing(self, members: list[int], peak: float) -> Tensor:
@@ -75,27 +76,44 @@ class Single:
         """
         parent = sum((cartesian(self.scene.values[slot]) for slot in members), torch.tensor(0.0))
         size, azimuth = parent[1:3].norm(dim=0) + 1e-6, torch.atan2(parent[2], parent[1])
-        along, mass = (parent[3] / size).asinh(), invariant_mass(parent)
-        context = [along, log_scale(mass), *bearings([azimuth], self.scene.values[0][PHI])]
-        opening = (2 * peak / (size + peak)).clamp(max=2)
+        mass, span = invariant_mass(parent), self._pt_range()
+        across = torch.hypot(size, mass)
+        rapidity, missing = (parent[3] / across).asinh(), (peak**2 - mass**2).clamp(min=1)
+        low = (span.low or 0.0) + 1
+        high = torch.as_tensor(1e4 if span.high is None else span.high - 1e-3).to(size)
+        # Softest, usual and hardest pT, and how far from the parent each must fly for the peak:
+        # m² = m₀² + 2 pT (mT₀ cosh Δy - pT₀ cos Δφ).
+        hardest = high.minimum(size + peak)
+        reach = [missing / (2 * pt) for pt in (low, (low * hardest).abs().sqrt(), hardest)]
+        opening = ((across - reach[1]) / size).clamp(-1, 1).acos()
+
+        def rings(phi: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+            radii = [
+                ((x + size * (phi - azimuth).cos()) / across).clamp(min=1).acosh() for x in reach
+            ]
+            return [rapidity - radii[1], rapidity + radii[1], rapidity], radii
+
+        context = [
+            rapidity,
+            log_scale(mass),
+            opening,
+            *bearings([azimuth], self.scene.values[0][PHI]),
+        ]
         phi, eta, apart = self._direction(
-            log_scale(size), context, [azimuth - opening, azimuth + opening], [along]
+            log_scale(size), context, [azimuth - opening, azimuth + opening], rings
         )
         unit = cartesian(
             torch.stack([torch.ones_like(eta), eta, phi, torch.full_like(eta, USUAL_MASS)])
         )
         slope = 2 * (parent[0] * unit[0] - (parent[1:] * unit[1:]).sum(0)).clamp(min=1e-6)
-        best = (peak**2 - mass**2).clamp(min=1) / slope
-        span = self._pt_range()
-        low, high = (span.low or 0.0) + 1, 1e4 if span.high is None else span.high - 1e-3
-        context = [
-            *self.scene.scales(),
-            log_scale(best),
-            log_scale(size),
-            log_scale(mass),
-            eta.abs(),
+        best = missing / slope
+        context = [*self.scene.scales(), log_scale(size), log_scale(mass), eta.abs()]
+        context += [
+            log_scale(x).clamp(max=7)
+            for x in (best, *(invariant_mass(parent + pt * unit) for pt in (low, hardest)))
         ]
-        pt = self.pt(context, [best.clamp(min=low).clamp(max=high)] * 2)
+        anchors = [(best * factor).clamp(min=low).minimum(high) for factor in (1.0, 0.8, 1.2)]
+        pt = self.pt(context, anchors)
         context = [log_scale(invariant_mass(parent + pt * unit)), log_scale(best)]
         return self._completed(pt, eta, phi, self._closeness(pt, eta, apart) + context)
 
@@ -124,9 +142,17 @@ class Single:
         return [(log_scale(other[PT]) - log_pt) * has for other, has in self.scene.leading()]
 
     def _direction(
-        self, log_pt: Tensor, more: list[Tensor], azimuths: list[Tensor], etas: list[Tensor]
+        self,
+        log_pt: Tensor,
+        more: list[Tensor],
+        azimuths: list[Tensor],
+        rings: Callable[[Tensor], tuple[list[Tensor], list[Tensor]]],
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """φ, η, and the distances in φ to earlier objects; with more context and anchors."""
+        """φ, η, and the distances in φ to earlier objects.
+
+        `more` is context for both, `azimuths` are anchors in φ, and `rings` gives anchors and
+        context in η.
+        """
         scene, leading, ratios = self.scene, self.scene.leading(), self._ratios(log_pt)
         origin = leading[0][0][PHI] if leading else 0.0
         anchors = [other[PHI] for other, _ in leading]
@@ -136,7 +162,8 @@ class Single:
 
         apart = [wrap(phi - other[PHI]).abs() for other in scene.values]
         radii = [self.cuts[separation_name(self.name, other)][0] or 0.0 for other in scene.names]
-        context, anchors = [log_pt, phi.cos(), phi.sin(), *scene.light_cone(), *ratios], list(etas)
+        anchors, widths = rings(phi)
+        context = [log_pt, phi.cos(), phi.sin(), *scene.light_cone(), *ratios, *widths]
         for (other, has), angle, radius in zip(leading, apart, radii, strict=False):
             ring = _half_chord(RING * radius, angle) * has
             context += [other[ETA], has / (angle + 0.3), _half_chord(radius, angle) * has, ring]
