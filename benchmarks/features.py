@@ -25,7 +25,8 @@ LHCML = Path(sys.executable).with_name("lhcml")
 
 def tiled(events, size):
     whole, rest = divmod(size, len(events))
-    return ak.concatenate([events] * whole + [events[:rest]])
+    some = np.random.default_rng(0).permutation(len(events))[:rest]
+    return ak.concatenate([events] * whole + [ak.to_packed(events[some])])
 
 
 def zjets(size):
@@ -165,9 +166,9 @@ CASES = {  # each with its usual size; None where there is no size
     "compare": (comparing, 100_000),
     "reweight and unweight": (reweighting, 100_000),
     "resonance_table": (tabulating, 140_000),
-    "bdt, fit and score": (classifying("bdt"), 140_000),
-    "parameterised-nn, fit and score": (classifying("parameterised-nn"), 140_000),
-    "expected_limits": (limits, 140_000),
+    "bdt, fit and score": (classifying("bdt"), 100_000),
+    "parameterised-nn, fit and score": (classifying("parameterised-nn"), 100_000),
+    "expected_limits": (limits, 50_000),
     "read_hepmass": (hepmass, 700_000),
     "lhcml simulate ttbar": (command("simulate ttbar --events {size} -o out.root"), 2000),
     "lhcml train --steps 10": (
@@ -184,8 +185,8 @@ CASES = {  # each with its usual size; None where there is no size
     "redraw, orderings": (redrawing(study("orderings"), "observable"), None),
     "redraw, joint training": (redrawing(study("joint"), "observable"), None),
     "redraw, VAE scans": (redrawing(study("vaes"), "observable"), None),
-    "redraw, ROC curves": (redrawing(classifiers("curves"), "mass"), 140_000),
-    "redraw, threshold": (redrawing(classifiers("threshold"), "threshold"), 140_000),
+    "redraw, ROC curves": (redrawing(classifiers("curves"), "mass"), 14_000),
+    "redraw, threshold": (redrawing(classifiers("threshold"), "threshold"), 14_000),
 }
 
 

@@ -56,7 +56,7 @@ def search(options):
     show(f"{seconds:.0f} s:", found.best, "\n", found.ranking.drop(columns="order"))
     for order in [found.best, "fix0", "fix1", "fix4"]:
         models = [
-            lhcml.JetGPT("thesis", order).fit(bench.train, steps=800, seed=seed, **QUIET)
+            lhcml.JetGPT("thesis", order).fit(bench.train, steps=2000, seed=seed, **QUIET)
             for seed in (11, 12)
         ]
         losses = [

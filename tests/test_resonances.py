@@ -170,21 +170,24 @@ def test_hepmass_without_masses_and_broken_files(hepmass, tmp_path):
 
 def test_limits_agree_with_pyhfs_own_test_and_with_counting():
     signal, background = np.array([5.0, 10, 20]), np.array([900.0, 200, 30])
-    ours = limits.upper_limits(signal, background, 0.5 * background, 0.1)
-    model = limits.statistical_model(signal, background, 0.5 * background, 0.1)
+    ours = limits.upper_limits(signal, background, 0.5 * background, np.arange(3.0), 0.1)
+    model = limits.statistical_model(signal, background, 0.5 * background, np.arange(3.0), 0.1)
     for band, strength in enumerate(ours):
         expected = pyhf.infer.hypotest(
             strength, [*background, *model.config.auxdata], model, return_expected_set=True
         )[1]
         assert expected[band] == pytest.approx(0.05, rel=0.05)
-    counting = limits.upper_limits(np.array([1.0]), np.array([1e4]), np.array([1.0]), 0)
+    counting = limits.upper_limits(
+        np.array([1.0]), np.array([1e4]), np.array([1.0]), np.zeros(1), 0
+    )
     assert counting[2] == pytest.approx(1.96 * 100, rel=0.02)
 
 
 def test_bins_keep_the_whole_yield_and_enough_background(random):
     signal = np.arange(6000) < 3000
     values, weight = random.normal(size=6000) + 3 * signal, random.exponential(size=6000)
-    s, b, variance = limits.binned(values, signal, weight)
+    s, b, variance, hardness = limits.binned(values, signal, weight, values)
+    assert (np.diff(hardness) > 0).all()
     assert (b**2 / variance).min() >= limits.FEWEST_SIMULATED
     np.testing.assert_allclose([b.sum(), s.sum()], np.bincount(signal, weight))
 

@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 
 BANDS = {"-2σ": -2, "-1σ": -1, "expected": 0, "+1σ": 1, "+2σ": 2}
 BINS = 16
+PIVOT = 500.0  # GeV; each doubling of m_wwbb from here changes the background by its uncertainty
 FEWEST_SIMULATED = 25  # effective background events in a bin: a statistical error of 20%
 FEWEST_EXPECTED = 5  # background events in a bin, for the asymptotic formulas
 PLAIN_FIT = "plain mass fit"
 
 
-def binned(values: np.ndarray, signal: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Rows of signal, background and the background's variance, for weights in events.
+def binned(
+    values: np.ndarray, signal: np.ndarray, weight: np.ndarray, hardness: np.ndarray
+) -> np.ndarray:
+    """Rows of signal, background, its variance and its mean hardness, for weights in events.
 
     Bins start with equal shares of the signal, and are merged from the top until each has enough
     simulated and expected background.
@@ -33,32 +36,43 @@ def binned(values: np.ndarray, signal: np.ndarray, weight: np.ndarray) -> np.nda
     index = np.searchsorted(edges, values)
     sums = [
         np.bincount(index, w, len(edges) + 1)
-        for w in (weight * signal, weight * ~signal, weight**2 * ~signal)
+        for w in (
+            weight * signal,
+            weight * ~signal,
+            weight**2 * ~signal,
+            weight * hardness * ~signal,
+        )
     ]
     bins: list[np.ndarray] = []
-    pending = np.zeros(3)
+    pending = np.zeros(4)
     for each in np.transpose(sums)[::-1]:
         pending = pending + each
         if pending[1] >= FEWEST_EXPECTED and pending[1] ** 2 >= FEWEST_SIMULATED * pending[2]:
-            bins, pending = [pending, *bins], np.zeros(3)
+            bins, pending = [pending, *bins], np.zeros(4)
     if not bins:
         raise ValueError(
             f"a limit needs {FEWEST_SIMULATED} effective simulated and {FEWEST_EXPECTED} expected "
             "background events: give more events, or more luminosity, which is in pb⁻¹"
         )
     bins[0] = bins[0] + pending
-    return np.transpose(bins)
+    table = np.transpose(bins)
+    table[3] /= table[1]
+    return table
 
 
 def statistical_model(
-    signal: np.ndarray, background: np.ndarray, variance: np.ndarray, uncertainty: float
+    signal: np.ndarray,
+    background: np.ndarray,
+    variance: np.ndarray,
+    hardness: np.ndarray,
+    uncertainty: float,
 ) -> Any:
     """The background has its statistical error, and its rate and slope are each uncertain."""
     modifiers: list[dict[str, Any]] = [
         {"name": "statistics", "type": "staterror", "data": np.sqrt(variance).tolist()}
     ]
     if uncertainty:
-        tilt = (1 + uncertainty) ** np.linspace(-1, 1, len(background))
+        tilt = (1 + uncertainty) ** hardness
         rate = {"hi": 1 + uncertainty, "lo": 1 / (1 + uncertainty)}
         slope = {"hi_data": (background * tilt).tolist(), "lo_data": (background / tilt).tolist()}
         modifiers += [{"name": "rate", "type": "normsys", "data": rate}]
@@ -72,7 +86,11 @@ def statistical_model(
 
 
 def upper_limits(
-    signal: np.ndarray, background: np.ndarray, variance: np.ndarray, uncertainty: float
+    signal: np.ndarray,
+    background: np.ndarray,
+    variance: np.ndarray,
+    hardness: np.ndarray,
+    uncertainty: float,
 ) -> np.ndarray:
     """The CLs limits on the signal's strength at each of BANDS.
 
@@ -83,7 +101,7 @@ def upper_limits(
     targets = stats.norm.isf(0.05 * stats.norm.cdf(shifts)) + shifts
 
     def root_q(strength: float) -> float:
-        model = statistical_model(strength * signal, background, variance, uncertainty)
+        model = statistical_model(strength * signal, background, variance, hardness, uncertainty)
         data, best = [*background, *model.config.auxdata], model.config.suggested_init()
         best[model.config.poi_index] = 0.0
         fitted = pyhf.infer.mle.fixed_poi_fit(
@@ -130,10 +148,9 @@ class Limits:
         for name, by_mass in self.discriminants.items():
             for mass, values in by_mass.items():
                 rows = at_mass(self.rows, mass)
+                weight, hardness = self.luminosity * rows["weight"], np.log2(rows["m_wwbb"] / PIVOT)
                 bins = binned(
-                    values,
-                    rows["label"].to_numpy() == 1,
-                    self.luminosity * rows["weight"].to_numpy(),
+                    values, *(x.to_numpy() for x in (rows["label"] == 1, weight, hardness))
                 )
                 found[name, mass] = [*upper_limits(*bins, self.uncertainty), bins.shape[1]]  # type: ignore[call-arg]
         index = pd.MultiIndex.from_tuples(found, names=["discriminant", "mass"])
@@ -180,7 +197,8 @@ def expected_limits(
             signal's are those for a cross section of 1 pb.
         model: a classifier or its name; a copy is trained for each fold.
         luminosity: in pb⁻¹.
-        uncertainty: of the background's rate and, separately, of its slope across the bins.
+        uncertainty: of the background's rate and, separately, of its change for each doubling of
+            the pair's mass.
         folds: into how many parts the rows are split.
     """
     require_columns(table, ("m_wwbb", "mass", "label", "weight"))
@@ -193,5 +211,5 @@ def expected_limits(
     name = model if isinstance(model, str) else type(model).__name__
     scores = out_of_fold(table, classifier(model) if isinstance(model, str) else model, folds)
     plain = {mass: at_mass(table, mass)["m_wwbb"].to_numpy() for mass in scores}
-    rows = table[["mass", "label", "weight"]]
+    rows = table[["m_wwbb", "mass", "label", "weight"]]
     return Limits(rows, {name: scores, PLAIN_FIT: plain}, luminosity, uncertainty)

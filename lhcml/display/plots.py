@@ -119,10 +119,13 @@ def histogram_figure(
         bottom.yaxis.set_major_locator(FixedLocator([0.1, 1, 10]))
         bottom.yaxis.set_major_formatter("{x:g}")
         for axes, title in ((middle, "Ratio"), (bottom, "δ [%]")):
-            axes.yaxis.set_minor_locator(NullLocator())
             axes.set_ylabel(title, loc="center")
-        for axes in (top, middle):
-            axes.tick_params(axis="x", which="minor", bottom=False, top=False)
+        # Making ticks and measuring their labels takes most of a redraw.
+        for axes, height in ((top, 1.0), (middle, 0.5), (bottom, 0.5)):
+            axes.minorticks_off()
+            axes.yaxis.set_label_coords(-0.135, height)
+            axes.xaxis.set_label_coords(1, -0.24)
+        bottom.xaxis.get_major_locator().set_params(nbins=7)
         bottom.axhspan(DEVIATIONS[0], 1, color="0.93", zorder=0)
         label = f"${observable.symbol}$" if observable.symbol else plain(name)
         bottom.set_xlabel(f"{label} [{observable.unit}]" if observable.unit else label)
