@@ -52,7 +52,7 @@ PRESETS = {
 TWO_FOLD_PRESETS = {
     "default": Preset(
         "shared",
-        Shape(width=32, blocks=1, heads=2, expansion=2, components=12, layers=1),
+        Shape(width=24, blocks=1, heads=2, expansion=1, components=12, layers=1),
         Recipe(rate=1.5e-2, batch=256, gpu_batch=4096, decay_epochs=2),
     ),
     "large": Preset(

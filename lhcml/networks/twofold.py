@@ -167,13 +167,13 @@ class TwoFoldTransformer(ChannelNetwork):
                 flat = torch.arange(len(members) * value.shape[1], device=value.device)
                 member, event = flat // value.shape[1], flat % value.shape[1]
             kind, channel = self._kind(number), channel[:, member]
-            local = context[:, self.get_buffer(f"context_{number}")].permute(1, 2, 0, 3)[
-                :, member, event
-            ]
+            rows = self.get_buffer(f"context_{number}")[:, member]
+            local = context.take(rows + context.shape[1] * event[:, None])
             x = kind.tokens(
                 particles[members[member], event], values[member, event], local, slice(None)
             )
-            offsets = anchors.T[self.get_buffer(f"anchors_{number}")][:, :, member, event]
+            rows = self.get_buffer(f"anchors_{number}")[:, :, member]
+            offsets = anchors.take(rows + anchors.shape[1] * event)
             output = kind.output(self.inner(x), slice(None))
             result[channel, event] = self.mixture.log_prob(
                 output, channel[:, :1], offsets, value[channel, event], state[channel, event]
