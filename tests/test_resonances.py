@@ -83,6 +83,15 @@ def test_the_table_follows_generator_truth():
     assert stats.spearmanr(found["neutrino_pz"], events.true_neutrino_pz).statistic > 0.7
 
 
+def test_a_lepton_that_is_also_listed_as_a_jet_is_not_taken_for_one():
+    events = lhcml.datasets.resonances()[:200]
+    twins = ak.with_field(events.muons[list(record.KINEMATICS)], False, "btag")
+    jets = ak.concatenate([events.jets, ak.with_name(twins, "Momentum4D")], axis=1)
+    doubled = ak.with_field(events, jets, "jets")
+    pd.testing.assert_frame_equal(lhcml.resonance_table(doubled), lhcml.resonance_table(events))
+    assert ak.all(ak.num(doubled.jets) == ak.num(jets))
+
+
 def test_the_shipped_table(resonances):
     assert list(resonances.columns) == [*FEATURES, "mass", "label", "weight"]
     assert resonances[resonances.label == 1].mass.value_counts().min() >= 10_000

@@ -12,7 +12,9 @@ from lhcml.events.columns import FEATURES, HIGH_LEVEL, JETS, MASSES, MOMENTA
 from lhcml.events.cutflow import CutFlow
 from lhcml.events.lepton_jets import flavours_of
 from lhcml.events.record import KINEMATICS, Events
+from lhcml.events.selection import away_from
 
+SAME_OBJECT = 0.1  # in ΔR; NanoAOD lists each lepton as a jet too
 CHUNK = 4096  # events are reconstructed at once, which stays in the cache
 
 
@@ -64,7 +66,9 @@ def resonance_table(
     flavours = flavours_of(events, "resonance_table")
     if "btag" not in events.jets.fields:
         raise ValueError("resonance_table needs the jets' field 'btag'")
-    flow = CutFlow(events)
+    flow, events = CutFlow(events), ak.Array(events)
+    for name in flavours:
+        events["jets"] = away_from(events.jets, events[name][:, :1], SAME_OBJECT)
     keep = np.any([record.count(events, name) > 0 for name in flavours], 0)
     flow.note("a lepton", keep)
     keep &= record.count(events, "jets") >= len(JETS)
