@@ -93,6 +93,7 @@ def page(lab):
         page.locator(".jp-CodeCell .cm-content").first.click()
         page.keyboard.press("Control+Enter")
         page.locator(".test-tops img.widget-image").wait_for(timeout=3 * WAIT)
+        page.add_style_tag(content=".Toastify { display: none }")  # notices would cover widgets
         yield page
 
 
