@@ -204,5 +204,5 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_dies(model, tmp_p
         study.material, lhcml.studies.plans.Scale(200), "thesis"
     )[1]
     (label,) = study.add_live(fit, progress=False)
-    there, here = study.runs.query("label == @label")["NLL"]
+    there, here = study.runs.set_index("label").loc[label, "NLL"]
     assert there == pytest.approx(here, abs=1e-3)

@@ -129,11 +129,7 @@ class ClassifierComparison:
             if isinstance(model, ParameterisedNetwork):
                 jobs.append((name, clone(model), train, tests))
                 continue
-            most = (
-                None
-                if isinstance(model, SimpleNetwork) or isinstance(model, BoostedTrees)
-                else self.rows
-            )
+            most = None if isinstance(model, SimpleNetwork | BoostedTrees) else self.rows
             jobs += [
                 (name, clone(model), _thinned(at_mass(train, m), most), {m: tests[m]})
                 for m in masses
