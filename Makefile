@@ -16,7 +16,7 @@ test: .venv/lhcml
 
 # Needs Chromium on PATH, or named in CHROMIUM. SCREENSHOTS may name a folder for them.
 test-browser: .venv/lhcml
-	$(BIN)/pytest -m browser tests/test_browser.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m browser tests/test_browser.py
 
 # Needs conda-forge's root and delphes in the environment named in HEP_ENV.
 test-interop: .venv/lhcml

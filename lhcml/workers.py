@@ -40,7 +40,9 @@ class Workers:
 
     def _submit(self, run: Callable[[J], R], job: J) -> "Future[R]":
         if self.given is None and self.local is None:
-            threads = dict.fromkeys(THREADS, str(max(loky.cpu_count() // self.number, 1)))
+            share = str(max(loky.cpu_count() // self.number, 1))
+            limit = min(share, os.environ.get(THREADS[0], "").partition(",")[0] or share, key=int)
+            threads = dict.fromkeys(THREADS, limit)
             self.local = loky.ProcessPoolExecutor(
                 self.number, initializer=_silence_banners, env=threads
             )

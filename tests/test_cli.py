@@ -66,6 +66,25 @@ def test_from_simulation_to_comparison(tmp_path, monkeypatch):
     assert (tmp_path / "h.root").exists()
 
 
+def test_whole_events_from_a_vae_into_several_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("train", "stop", "--model", "beta-vae", "--steps", 2, "-o", "vae.safetensors")
+    run("sample", "vae.safetensors", "--events", 101, "--files", 2, "-o", "stop.csv")
+    assert [len(lhcml.read(f"stop_00{k}.csv")) for k in (0, 1)] == [51, 50]
+    assert not list(tmp_path.glob("*.checkpoints"))
+
+
+def test_a_study_on_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lhcml.write(lhcml.datasets.zjets(3)[:300], "z.parquet")
+    options = ["--scale", 200, "--seeds", 1, "--preset", "thesis", "--workers", 1]
+    output = run("study", "orderings", "--events", "z.parquet", *options, "-o", "study.json.gz")
+    assert "on one seed" in output
+    assert len(lhcml.studies.load("study.json.gz").results) == len(
+        list(tmp_path.glob("studies/v1/*"))
+    )
+
+
 def test_sampling_the_pretrained_model(tmp_path):
     run("sample", "zjets", "--events", 50, "--output", tmp_path / "z.root")
     assert len(lhcml.read(tmp_path / "z.root")) == 50

@@ -51,6 +51,7 @@ def test_map_inverts_with_roles_and_nested_resonances(resonances):
     events = lhcml.datasets.top_pairs()[:2000]
     events = events[ak.all(events.jets.pt[:, 1:] < events.jets.pt[:, :-1], axis=1)]  # no ties
     events = events[ak.all(abs(events.jets.phi) < np.pi, axis=1)]  # nor rounded beyond π
+    events = events[abs(events.met.phi) < np.pi]
     events["weight"] = 1.0
     space, objects = fitted(events, resonances=resonances)
     assert space.layout.roles == ([2, 2, 1, 3] if resonances else [1, 2, 2, 3])
