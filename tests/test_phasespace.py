@@ -57,7 +57,12 @@ def test_map_inverts_with_roles_and_nested_resonances(resonances):
     assert space.layout.roles == ([2, 2, 1, 3] if resonances else [1, 2, 2, 3])
     assert_same(decoded(space, space.encode(objects)[0]).to_events(space.layout), events, 1e-5)
     if resonances:
-        assert [peak for _, peak in space.settings["groups"]] == pytest.approx([76, 163], abs=4)
+        role = events.jets.role
+        masses = [
+            ak.sum(events.jets[x], axis=1).mass for x in (role == 2, (role == 2) | (role == 1))
+        ]
+        peaks = [peak for _, peak in space.settings["groups"]]
+        assert peaks == pytest.approx(np.median(masses, axis=1), abs=0.1)
 
 
 def test_thesis_map_inverts_up_to_the_azimuth(mixed):
