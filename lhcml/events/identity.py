@@ -1,0 +1,67 @@
+"""Telling events apart by what they hold, to find those that a sample has twice."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from lhcml.events import record
+from lhcml.events.record import Events
+
+# Copies of one event may differ in these.
+BOOKKEEPING = ("weight", "event", "event_id", "run", "luminosityBlock")
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def digest(*parts: Any) -> str:
+    """A short name for plain values and arrays."""
+    state = hashlib.blake2b(digest_size=8)
+    for part in parts:
+        is_array = isinstance(part, np.ndarray)
+        state.update(part.tobytes() if is_array else json.dumps(part, default=str).encode())
+    return state.hexdigest()
+
+
+def _mixed(x: np.ndarray) -> np.ndarray:
+    x = (x ^ (x >> np.uint64(32))) * _ODD
+    return np.asarray(x ^ (x >> np.uint64(29)))
+
+
+def _columns(values: ak.Array) -> Iterator[ak.Array]:
+    if values.fields:
+        for name in sorted(values.fields):
+            yield from _columns(values[name])
+    elif values.ndim <= 2 and "string" not in str(values.type):
+        yield values
+
+
+def hashes(events: Events) -> np.ndarray:
+    """One uint64 an event, from all its numbers but the BOOKKEEPING."""
+    total = np.zeros(len(events), np.uint64)
+    for column in _columns(events[[name for name in events.fields if name not in BOOKKEEPING]]):
+        flat = ak.flatten(column) if column.ndim == 2 else column
+        numbers = np.asarray(ak.fill_none(flat, np.nan), np.float64) + 0.0  # -0.0 becomes 0.0
+        own = _mixed(numbers.view(np.uint64) + _ODD)
+        if column.ndim == 2:
+            ends = np.cumsum(np.asarray(ak.fill_none(ak.num(column), 0)))
+            own = np.diff(np.append(np.uint64(0), np.cumsum(own))[np.append(0, ends)])
+        total = _mixed(total + own)
+    return total
+
+
+def originals(events: Events) -> np.ndarray:
+    """For each event, the row of the first one that equals it: its own, unless it is a copy.
+
+    Events without objects agree by chance, and count as no copies.
+    """
+    _, first, group = np.unique(hashes(events), return_index=True, return_inverse=True)
+    filled = sum(record.count(events, name) for name in record.COLLECTIONS) > 0
+    return np.where(filled, first[group], np.arange(len(events)))
+
+
+def fingerprint(events: Events) -> str:
+    """A name for these very events, with their weights and order."""
+    return digest(hashes(events), record.weights(events))
