@@ -8,6 +8,7 @@ import numpy as np
 
 import lhcml
 from lhcml.events.record import KINEMATICS, collections_of
+from lhcml.simulation.pythia import simulated
 
 SIZES = {
     "zjets": {0: 50_000, 1: 50_000, 2: 30_000, 3: 200_000, 4: 45_000, 5: 14_500},
@@ -34,7 +35,8 @@ for process in sys.argv[1:] or SIZES:
     if process == "zjets":
         for jets in SIZES[process]:
             path = Path(__file__).with_name(f"zjets_{jets}j.parquet")
-            lhcml.write(events[ak.num(events.jets) == jets], path)
+            own, provenance = events[ak.num(events.jets) == jets], events.attrs["provenance"]
+            lhcml.write(simulated(own, [f"Z + {jets} jets"], provenance, len(own) ** -0.5), path)
         continue
     for field in events.fields:
         if field.startswith("true_"):

@@ -21,11 +21,11 @@ _HOMES = {
     "cutflow": "events.cutflow",
     "discformer": "studies.discformer",
     "expected_limits": "classifiers.limits",
-    "iterate": "formats.files",
+    "iterate": "formats.reading",
     "load": "models",
-    "normalise": "events.samples",
+    "normalise": "events.yields",
     "pretrained": "models",
-    "read": "formats.files",
+    "read": "formats.reading",
     "read_hepmass": "formats.hepmass",
     "resonance_table": "classifiers.table",
     "reweight": "evaluation.reweighting",
@@ -34,11 +34,11 @@ _HOMES = {
     "select_lepton_jets": "events.lepton_jets",
     "select_zjets": "events.selection",
     "simulate": "simulation.processes",
-    "split": "events.samples",
+    "split": "events.splitting",
     "to_z_frame": "events.selection",
     "unweight": "evaluation.reweighting",
     "with_scores": "classifiers.table",
-    "write": "formats.files",
+    "write": "formats.writing",
 }
 __all__ = ["datasets", "studies", *_HOMES]
 
@@ -55,14 +55,14 @@ if TYPE_CHECKING:
     from lhcml.events.cutflow import cutflow as cutflow
     from lhcml.events.joining import concatenate as concatenate
     from lhcml.events.lepton_jets import select_lepton_jets as select_lepton_jets
-    from lhcml.events.samples import normalise as normalise
-    from lhcml.events.samples import split as split
     from lhcml.events.selection import select_zjets as select_zjets
     from lhcml.events.selection import to_z_frame as to_z_frame
-    from lhcml.formats.files import iterate as iterate
-    from lhcml.formats.files import read as read
-    from lhcml.formats.files import write as write
+    from lhcml.events.splitting import split as split
+    from lhcml.events.yields import normalise as normalise
     from lhcml.formats.hepmass import read_hepmass as read_hepmass
+    from lhcml.formats.reading import iterate as iterate
+    from lhcml.formats.reading import read as read
+    from lhcml.formats.writing import write as write
     from lhcml.generators.jetgpt import JetGPT as JetGPT
     from lhcml.generators.production import sample_to_files as sample_to_files
     from lhcml.generators.replicas import bootstrap as bootstrap

@@ -17,6 +17,8 @@ from lhcml.formats.atomic import replacing, require_writable
 if TYPE_CHECKING:
     from lhcml.events.record import Events
 
+INTERRUPTED = 130  # the exit code of a program that Ctrl-C has ended
+
 app = typer.Typer(
     help="Simulate, learn, generate and compare LHC events.",
     no_args_is_help=True,
@@ -38,16 +40,9 @@ Workers = Annotated[int | None, typer.Option(help="By default, one for each core
 
 
 def _require_event_file(path: Path) -> None:
-    from lhcml.formats.files import writer_for
+    from lhcml.formats.writing import writer_for
 
     writer_for(require_writable(path))
-
-
-def _require_no_event_file(path: Path) -> None:
-    from lhcml.formats.files import ENDINGS
-
-    if require_writable(path).exists() and path.name.lower().endswith(tuple(ENDINGS)):
-        raise ValueError(f"{path} is an event file, and the result would replace it")
 
 
 @app.command()
@@ -121,14 +116,16 @@ def train(
 ) -> None:
     """Train a generator until the budget or the held-out loss ends it.
 
-    Ctrl-C saves the best model so far. After that or a kill, the same command resumes.
+    Ctrl-C saves the best model so far; if the output exists, that stays, and this one gets
+    ".interrupted" in its name. After that or a kill, the same command resumes.
     """
     import numpy as np
 
     from lhcml.events.record import count
+    from lhcml.formats.model_file import MODEL
     from lhcml.training import ranks
 
-    _require_no_event_file(output)
+    require_writable(output, MODEL)
     generator = _untrained(model, preset, order, bayesian, device)
     if files == ["zjets"]:
         events = lhcml.datasets.zjets(jets or lhcml.datasets.MULTIPLICITIES)
@@ -145,8 +142,14 @@ def train(
     generator.fit(
         events, minutes=minutes, epochs=epochs, steps=steps, seed=seed, checkpoints=folder
     )
+    unfinished = output.with_name(f"{output.stem}.interrupted{output.suffix}")
+    if generator.outcome == "interrupted":
+        target = unfinished if output.exists() else output
+        generator.save(target)
+        print(f"Interrupted: {target} has the best model so far", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED)
     generator.save(output)
-    if generator.outcome != "interrupted" and ranks.own() == 0:
+    if ranks.own() == 0:
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -221,10 +224,10 @@ def compare(
     histograms: Annotated[Path | None, typer.Option(help="A ROOT file for the histograms.")] = None,
 ) -> None:
     """Print how samples compare with a reference."""
-    if histograms and require_writable(histograms) in [
-        Path(name).resolve() for name in (reference, train or "", *files)
-    ]:
-        raise ValueError(f"{histograms} is one of the inputs, and the histograms would replace it")
+    from lhcml.formats.root import HISTOGRAMS
+
+    if histograms:
+        require_writable(histograms, HISTOGRAMS)
     samples = {
         name: lhcml.read(path)
         for name, path in [("Train", train), *zip(files, files, strict=True)]
@@ -260,8 +263,10 @@ def study(
     workers: Workers = None,
 ) -> None:
     """Run a study, and print its table and findings. A rerun repeats no finished fit."""
+    from lhcml.formats.study_file import STUDY
+
     if output:
-        _require_no_event_file(output)
+        require_writable(output, STUDY)
     own = lhcml.read(events) if events else None
     result = lhcml.studies.run(
         name, own, scale=scale, presets=preset, seeds=seeds, folder=folder, workers=workers

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import awkward as ak
 import numpy as np
 
 from lhcml import shipped
 from lhcml.events.record import Events
-from lhcml.formats.files import read
+from lhcml.formats.reading import read
 
 MULTIPLICITIES = range(6)
 HADRONIC_B, W_QUARK, LEPTONIC_B = 1, 2, 3  # the roles of jets in `top_pairs`
@@ -51,6 +50,4 @@ def top_pairs() -> Events:
 
 
 def _shipped(*names: str) -> Events:
-    events = read([shipped.folder("data") / f"{name}.parquet" for name in names])
-    # No recorded sum of weights: any slice of these events is a sample in its own right.
-    return ak.Array(events.layout, attrs={"provenance": events.attrs["provenance"]})
+    return read([shipped.folder("data") / f"{name}.parquet" for name in names])

@@ -2,8 +2,10 @@
 
 import awkward as ak
 import numpy as np
+import uproot
 from scipy import stats
 
+import lhcml
 from lhcml.events import record
 
 
@@ -82,3 +84,31 @@ def known_density(size, seed):
     return record.make_events(
         {"jets": regular(*(x[:, None] for x in (pt, eta, phi, mass * ~massless)))}
     ), log_prob
+
+
+def write_trees(path, **trees):
+    """A ROOT file as another tool would write it."""
+    with uproot.recreate(path) as file:
+        for name, columns in trees.items():
+            arrays = {branch: ak.Array(values) for branch, values in columns.items()}
+            tree = file.mktree(name, {branch: x.type.content for branch, x in arrays.items()})
+            if len(next(iter(arrays.values()))):
+                tree.extend(arrays)
+    return path
+
+
+def nanoaod(events):
+    """The branches of NanoAOD for these events."""
+    prefixes = {"muons": "Muon", "electrons": "Electron", "jets": "Jet", "met": "MET"}
+    return {"genWeight": events.weight} | {
+        f"{prefix}_{field}": events[name][field]
+        for name, prefix in prefixes.items()
+        if name in events.fields
+        for field in events[name].fields
+    }
+
+
+def yield_of(events, **options):
+    """The summed weight after `normalise`; by default to 1000 pb and 1 pb⁻¹."""
+    options = options or {"cross_section": 1000, "luminosity": 1}
+    return float(ak.sum(lhcml.normalise(events, **options).weight))

@@ -4,7 +4,7 @@ import pytest
 from helpers import assert_same, objects
 
 import lhcml
-from lhcml.events.record import make_events
+from lhcml.events.record import make_events, missing_momentum
 
 Z = [(45.0, 0.0, 0.0, 0.1), (45.0, 0.1, np.pi, 0.1)]  # 90.1 GeV
 
@@ -98,6 +98,7 @@ def test_normalise_uses_the_sum_from_before_the_selection(by_hand):
 
 
 def test_each_part_of_a_split_normalises_to_the_full_yield(mixed):
+    mixed = ak.Array(mixed.layout)  # a sample in its own right, and no slice of the shipped ones
     selected = lhcml.select_zjets(mixed)
     efficiency = ak.sum(selected.weight) / ak.sum(mixed.weight)
     for events, share in ((mixed, 1), (selected, efficiency)):
@@ -117,11 +118,19 @@ def test_normalise_like_events_or_a_model(model, mixed):
 
 
 def test_joining_adds_the_bookkeeping_or_refuses(by_hand):
-    selected = lhcml.select_zjets(by_hand)
-    twice = lhcml.concatenate([selected, selected])
-    assert twice.attrs["sum_of_weights"] == 126
-    assert lhcml.cutflow(twice).events.iloc[0] == 14
+    other = ak.with_field(by_hand, 2 * by_hand.weight, "weight")
+    selected = [lhcml.select_zjets(events) for events in (by_hand, other)]
+    both = lhcml.concatenate(selected)
+    assert both.attrs["sum_of_weights"] == 63 + 126
+    assert lhcml.cutflow(both).events.iloc[0] == 14
     with pytest.raises(ValueError, match="only part 1 has run"):
         lhcml.concatenate([by_hand, ak.without_field(by_hand, "run")])
-    with pytest.raises(ValueError, match=r"lhcml\.concatenate"):
-        lhcml.normalise(ak.concatenate([selected] * 3), cross_section=1, luminosity=1)
+    with pytest.raises(ValueError, match=r"lhcml\.concatenate|joined in twice"):
+        lhcml.normalise(ak.concatenate(selected[:1] * 3), cross_section=1, luminosity=1)
+
+
+def test_a_selection_minds_only_the_fields_that_it_uses(by_hand):
+    by_hand["met"] = missing_momentum(np.full(7, np.nan), np.zeros(7))
+    assert len(lhcml.to_z_frame(lhcml.select_zjets(by_hand))) == 3
+    with pytest.raises(ValueError, match=r"met\.pt is NaN"):
+        lhcml.select_lepton_jets(by_hand, btags=0)

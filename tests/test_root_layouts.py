@@ -121,13 +121,6 @@ def test_atlas_open_data(tree, collisions, name, unit, energy, met, factor, tag)
     assert events.weight.tolist() == ([1, 1] if collisions else [0.25, -1])
 
 
-def test_an_atlas_dataset_s_sum_of_weights_counts_once(tree):
-    path = tree(
-        "analysis", kinematics("jet_") | {"mcWeight": [2.0, 1.0], "sum_of_weights": [50.0, 50.0]}
-    )
-    assert lhcml.read([path, path]).attrs["sum_of_weights"] == 50
-
-
 def test_cartesian_names_in_any_case(tree):
     events = lhcml.read(
         tree("t", {"JET_PX": [[3.0]], "jet_py": [[4.0]], "Jet_Pz": [[0.0]], "JET_E": [[13.0]]})

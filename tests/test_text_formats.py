@@ -100,9 +100,10 @@ def test_lhe_values(read):
         [{"pt": 40, "mass": 4.7, "btag": True}],
         [],
     ]
-    assert (events.met.pt.tolist(), events.weight.tolist()) == ([5, 0], [-2.5, 1.5])
+    assert (events.met.pt.tolist(), events.weight.tolist()) == ([5, 0], [-1.25, 0.75])
     with pytest.warns(UserWarning, match="1 of PDG ID ±15"):
-        read(LHE.replace(" 11 1", " 15 1"), "a.lhe")
+        events = read(LHE.replace(" 11 1", " 15 1"), "a.lhe")
+    assert events.others[["pt", "pdgId"]].tolist() == [[], [{"pt": 20, "pdgId": 15}]]
 
 
 @pytest.mark.parametrize(
@@ -124,6 +125,11 @@ def test_files_as_people_save_them(read, name, how):
         (CSV.replace("9000,0", "nan,0"), "a.csv", "line 3: .*no finite number"),
         (CSV + "4;a;1;1;1" + ";j,1,1,1,1" * 10_001, "a.csv", "line 4: .*at most 10,000"),
         (CSV + "x" * 2_000_000, "a.csv", "line 4 is longer than the limit"),
+        ("Run,Event,pt,eta,phi\n1,11,45.2,0.5,1.0\n", "a.csv", "five fields and no object"),
+        (CSV.replace("ttbar", "tt\0\0r"), "a.csv", "line 1: it is damaged"),
+        (LHE.replace(" 11 1", " 11 0"), "a.lhe", "line 19: the status 0"),
+        (LHE.replace(" 11 1", " 11 2"), "a.lhe", "line 18: the event has no final-state"),
+        (LHE.replace(" -4 1", " -4"), "a.lhe", "line 4: <init> needs"),
         ("just words\n", "a.csv", "holds no line of the form"),
         (LHE[: LHE.index("</Les")], "a.lhe", "truncated"),
         (LHE.replace(" 6 1 -2.5", " 7 1 -2.5"), "a.lhe", "line 14: expected a particle"),

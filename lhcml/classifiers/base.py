@@ -11,12 +11,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from lhcml.classifiers import physics
-from lhcml.classifiers.table import is_normalised, require_columns
+from lhcml.classifiers.table import OVERSAMPLING, is_normalised, require_columns
 from lhcml.events.columns import FEATURES
+from lhcml.events.record import require_spread
 from lhcml.formats import model_file
 from lhcml.formats.atomic import PathLike
 
-NEVER_FEATURES = ("weight", "label")
+NEVER_FEATURES = ("weight", "label", OVERSAMPLING)
 CHUNK = 100_000  # rows are scored at once
 
 
@@ -97,6 +98,8 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError(
                 f"each class's weights must have a positive sum, not {totals.tolist()}"
             )
+        for side, name in ((signal, "signal"), (~signal, "background")):
+            require_spread(weight[side & (weight != 0)], f"the {name}'s rows")
         if self.balanced:
             weight /= totals[signal.astype(int)]
         self._fit(inputs, signal, weight / weight.mean())

@@ -7,25 +7,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import pyhf
-from scipy import stats
 from sklearn.base import clone
 
 from lhcml.classifiers.catalogue import classifier
-from lhcml.classifiers.table import at_mass, is_normalised, require_columns, signal_masses
+from lhcml.classifiers.profile import AsimovProfile
+from lhcml.classifiers.table import (
+    OVERSAMPLING,
+    at_mass,
+    is_normalised,
+    oversampling_of,
+    require_columns,
+    signal_masses,
+    with_whole_yield,
+)
 
 if TYPE_CHECKING:
     from lhcml.display.style import StyledFigure
 
 BANDS = {"-2σ": -2, "-1σ": -1, "expected": 0, "+1σ": 1, "+2σ": 2}
 BINS = 16
+COLUMNS = ("m_wwbb", "mass", "label", "weight")
 PIVOT = 500.0  # GeV; each doubling of m_wwbb from here changes the background by its uncertainty
 FEWEST_SIMULATED = 25  # effective background events in a bin: a statistical error of 20%
 FEWEST_EXPECTED = 5  # background events in a bin, for the asymptotic formulas
 PLAIN_FIT = "plain mass fit"
+UNCHECKED = "Generated background: no gain over the plain fit counts without true_background="
 
 
 def binned(
-    values: np.ndarray, signal: np.ndarray, weight: np.ndarray, hardness: np.ndarray
+    values: np.ndarray,
+    signal: np.ndarray,
+    weight: np.ndarray,
+    hardness: np.ndarray,
+    oversampling: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """Rows of signal, background, its variance and its mean hardness, for weights in events.
 
@@ -39,7 +53,7 @@ def binned(
         for w in (
             weight * signal,
             weight * ~signal,
-            weight**2 * ~signal,
+            weight**2 * (1 + oversampling) * ~signal,
             weight * hardness * ~signal,
         )
     ]
@@ -47,7 +61,10 @@ def binned(
     pending = np.zeros(4)
     for each in np.transpose(sums)[::-1]:
         pending = pending + each
-        if pending[1] >= FEWEST_EXPECTED and pending[1] ** 2 >= FEWEST_SIMULATED * pending[2]:
+        if (
+            pending[1] >= FEWEST_EXPECTED
+            and pending[1] ** 2 >= (FEWEST_SIMULATED - 1e-6) * pending[2]
+        ):
             bins, pending = [pending, *bins], np.zeros(4)
     if not bins:
         raise ValueError(
@@ -82,7 +99,8 @@ def statistical_model(
         {"name": "signal", "data": signal.clip(0).tolist(), "modifiers": strength},
         {"name": "background", "data": background.tolist(), "modifiers": modifiers},
     ]
-    return pyhf.Model({"channels": [{"name": "selected", "samples": samples}]}, poi_name="mu")
+    channels = [{"name": "selected", "samples": samples}]
+    return pyhf.Model({"channels": channels}, poi_name="mu", validate=False)
 
 
 def upper_limits(
@@ -92,33 +110,18 @@ def upper_limits(
     hardness: np.ndarray,
     uncertainty: float,
 ) -> np.ndarray:
-    """The CLs limits on the signal's strength at each of BANDS.
-
-    The band N lies where √q on background-only Asimov data is Φ⁻¹(1 - 0.05 Φ(N)) + N
-    (arXiv:1007.1727). √q is nearly linear in the strength, so a few fits give all five.
-    """
-    shifts = np.array(list(BANDS.values()))
-    targets = stats.norm.isf(0.05 * stats.norm.cdf(shifts)) + shifts
-
-    def root_q(strength: float) -> float:
-        model = statistical_model(strength * signal, background, variance, hardness, uncertainty)
-        data, best = [*background, *model.config.auxdata], model.config.suggested_init()
-        best[model.config.poi_index] = 0.0
-        fitted = pyhf.infer.mle.fixed_poi_fit(
-            1.0, data, model, return_fitted_val=True, tolerance=1e-5
-        )[1]
-        return float(np.sqrt(max(fitted - pyhf.infer.mle.twice_nll(best, data, model)[0], 1e-12)))
-
-    guess = 2 / np.sqrt(np.sum(signal**2 / (background + variance)))
-    strengths = guess / root_q(guess) * targets[[0, 2, 4]]
-    roots = np.array([root_q(strength) for strength in strengths])
-    return np.asarray(targets * np.polyval(np.polyfit(roots, strengths / roots, 2), targets))
+    """The CLs limits on the signal's strength at each of BANDS."""
+    model = statistical_model(signal, background, variance, hardness, uncertainty)
+    return AsimovProfile(model).limits(list(BANDS.values()))
 
 
 def out_of_fold(
-    table: pd.DataFrame, model: Any, folds: int = 2, seed: int = 0
+    table: pd.DataFrame, model: Any, folds: int = 2, seed: int = 0, trained_on: Any = True
 ) -> dict[float, np.ndarray]:
-    """The scores of each `at_mass(table, mass)`, by classifiers that never saw the row."""
+    """The scores of each `at_mass(table, mass)`, by classifiers that never saw the row.
+
+    `trained_on` marks the rows that they may learn from.
+    """
     masses = signal_masses(table)
     if folds < 2:
         raise ValueError(f"out-of-fold scores need 2 folds or more, not {folds}")
@@ -126,16 +129,24 @@ def out_of_fold(
     table = table.reset_index(drop=True)
     scores = {mass: pd.Series(np.nan, at_mass(table, mass).index) for mass in masses}
     for k in range(folds):
-        trained = clone(model).fit(table[fold != k])
+        trained = clone(model).fit(table[(fold != k) & trained_on])
         for mass in masses:
             rows = at_mass(table[fold == k], mass)
             scores[mass][rows.index] = trained.decision_function(rows)
     return {mass: score.to_numpy() for mass, score in scores.items()}
 
 
+def _generated_background(table: pd.DataFrame) -> np.ndarray:
+    return np.asarray((table["label"] != 1) & (oversampling_of(table) > 0))
+
+
 @dataclass(repr=False)
 class Limits:
-    """Discriminants by name and mass, and the limits that follow at a luminosity."""
+    """Discriminants by name and mass, and the limits that follow at a luminosity.
+
+    A classifier seeks out where a generator gives too few events. So against a generated
+    background, no discriminant's limit is lower than the plain fit's; `note` then says so.
+    """
 
     rows: pd.DataFrame
     discriminants: Mapping[str, Mapping[float, np.ndarray]]
@@ -149,12 +160,15 @@ class Limits:
             for mass, values in by_mass.items():
                 rows = at_mass(self.rows, mass)
                 weight, hardness = self.luminosity * rows["weight"], np.log2(rows["m_wwbb"] / PIVOT)
-                bins = binned(
-                    values, *(x.to_numpy() for x in (rows["label"] == 1, weight, hardness))
-                )
+                signal, ratio = (rows["label"] == 1).to_numpy(), oversampling_of(rows)
+                bins = binned(values, signal, weight.to_numpy(), hardness.to_numpy(), ratio)
                 found[name, mass] = [*upper_limits(*bins, self.uncertainty), bins.shape[1]]  # type: ignore[call-arg]
         index = pd.MultiIndex.from_tuples(found, names=["discriminant", "mass"])
         self.table = pd.DataFrame(list(found.values()), index, [*BANDS, "bins"])
+        self.note = UNCHECKED if _generated_background(self.rows).any() else ""
+        if self.note:
+            plain = self.table.loc[PLAIN_FIT].reindex(index, level="mass")
+            self.table = self.table.mask(self.table["expected"] < plain["expected"], plain, axis=0)
 
     def at(self, luminosity: float | None = None, uncertainty: float | None = None) -> "Limits":
         """The limits under other settings, with no new training."""
@@ -169,7 +183,7 @@ class Limits:
         return limits_figure(self)
 
     def __repr__(self) -> str:
-        return self.table.to_string(float_format="{:.3g}".format)
+        return f"{self.table.to_string(float_format='{:.3g}'.format)}\n{self.note}".strip("\n")
 
 
 def _require_settings(luminosity: float, uncertainty: float) -> None:
@@ -187,21 +201,25 @@ def expected_limits(
     luminosity: float = 10_000.0,
     uncertainty: float = 0.1,
     folds: int = 2,
+    true_background: pd.DataFrame | None = None,
 ) -> Limits:
     """Expected 95% CL limits on σ × B(tt̄) in pb, by a classifier and by a plain fit of m_tt̄.
 
     Every row is scored by a classifier that never saw it, so the fits have the full yield.
 
     Args:
-        table: from `resonance_table`, whole. The background's weights are in pb, and each
+        table: from `resonance_table`. The background's weights are in pb, and each
             signal's are those for a cross section of 1 pb.
         model: a classifier or its name; a copy is trained for each fold.
         luminosity: in pb⁻¹.
         uncertainty: of the background's rate and, separately, of its change for each doubling of
             the pair's mass.
         folds: into how many parts the rows are split.
+        true_background: where the background is generated, the table of true events of its
+            process. The generated rows then train the classifier, and the true ones fill the fit.
+            Without them, the limit is no lower than the plain fit's.
     """
-    require_columns(table, ("m_wwbb", "mass", "label", "weight"))
+    require_columns(table, COLUMNS)
     if is_normalised(table):
         raise ValueError(
             "limits need yields and masses in GeV; this table's features are normalised, as "
@@ -209,7 +227,22 @@ def expected_limits(
         )
     _require_settings(luminosity, uncertainty)
     name = model if isinstance(model, str) else type(model).__name__
-    scores = out_of_fold(table, classifier(model) if isinstance(model, str) else model, folds)
-    plain = {mass: at_mass(table, mass)["m_wwbb"].to_numpy() for mass in scores}
-    rows = table[["m_wwbb", "mass", "label", "weight"]]
+    table, size = with_whole_yield(table), len(table)
+    fitted = np.full(size, True)
+    if true_background is not None:
+        require_columns(true_background, [name for name in table if name != OVERSAMPLING])
+        generated, true = _generated_background(table), with_whole_yield(true_background)
+        if not generated.any() or (true["label"] == 1).any() or _generated_background(true).any():
+            raise ValueError(
+                "true_background takes true background rows alone, to stand in for generated ones"
+            )
+        fitted, attrs = np.append(~generated, np.full(len(true), True)), table.attrs
+        table = pd.concat([table, true.filter(table.columns)])
+        table.attrs = attrs
+    model = classifier(model) if isinstance(model, str) else model
+    scores = out_of_fold(table, model, folds, trained_on=np.arange(len(table)) < size)
+    rows = table.filter([*COLUMNS, OVERSAMPLING]).assign(fitted=fitted)
+    scores = {mass: x[at_mass(rows, mass)["fitted"]] for mass, x in scores.items()}
+    rows = rows[fitted].drop(columns="fitted")
+    plain = {mass: at_mass(rows, mass)["m_wwbb"].to_numpy() for mass in scores}
     return Limits(rows, {name: scores, PLAIN_FIT: plain}, luminosity, uncertainty)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from lhcml.classifiers.table import require_columns
+from lhcml.classifiers.table import oversampling_of, require_columns
 
 EFFICIENCY, REPLICAS = 0.5, 40
 METRICS = ("accuracy", "κ", "F1", "AUC", "rejection")
@@ -15,28 +15,33 @@ METRICS = ("accuracy", "κ", "F1", "AUC", "rejection")
 
 @dataclass(frozen=True)
 class Scored:
-    """Rows by falling score, with their classes, weights and places in the table."""
+    """Rows by falling score, with their classes, weights and places in the table.
+
+    `oversampling` is each row's ρ: its variance is w² (1 + ρ).
+    """
 
     score: np.ndarray
     signal: np.ndarray
     weight: np.ndarray
     rows: np.ndarray
+    oversampling: np.ndarray
 
     @classmethod
-    def of(cls, score: Any, signal: Any, weight: Any = None) -> "Scored":
+    def of(cls, score: Any, signal: Any, weight: Any = None, oversampling: Any = 0.0) -> "Scored":
         """Sort by score; NaN and a missing class are refused."""
         score, signal = np.asarray(score, np.float64), np.asarray(signal) == 1
         weight = np.ones(len(score)) if weight is None else np.asarray(weight, np.float64)
         if np.isnan(score).any() or not (weight[signal].sum() > 0 and weight[~signal].sum() > 0):
             raise ValueError("metrics need scores without NaN, and both classes with some weight")
-        order = np.argsort(-score, kind="stable")
-        return cls(score[order], signal[order], weight[order], order)
+        order, ratio = np.argsort(-score, kind="stable"), np.broadcast_to(oversampling, len(score))
+        return cls(score[order], signal[order], weight[order], order, ratio[order])
 
     @classmethod
     def by(cls, model: Any, table: pd.DataFrame) -> "Scored":
         """A table's rows as a trained classifier scores them."""
         require_columns(table, ["label"])
-        return cls.of(model.predict_proba(table)[:, 1], table["label"], table.get("weight"))
+        score = model.predict_proba(table)[:, 1]
+        return cls.of(score, table["label"], table.get("weight"), oversampling_of(table))
 
     def roc(self, weight: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The background's and the signal's efficiency above each distinct score."""
@@ -73,9 +78,9 @@ class Scored:
         Accuracy, κ and F1 are at a score of 0.5, and the rejection is 1 / the background's
         efficiency where half the signal passes.
         """
-        random = np.random.default_rng(0)
+        random, spread = np.random.default_rng(0), 1 + self.oversampling
         replicas = [
-            self._metrics(self.weight * random.poisson(1, len(self.weight)))
+            self._metrics(self.weight * spread * random.poisson(1 / spread))
             for _ in range(REPLICAS)
         ]
         found: dict[str, float] = {}

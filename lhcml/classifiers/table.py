@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from lhcml.events import record, top_pairs
+from lhcml.events.books import Books
 from lhcml.events.columns import FEATURES, HIGH_LEVEL, JETS, MASSES, MOMENTA
-from lhcml.events.cutflow import CutFlow
+from lhcml.events.cutflow import CutFlow, rows_of
 from lhcml.events.lepton_jets import flavours_of
+from lhcml.events.oversampling import is_generated, oversampling
 from lhcml.events.record import KINEMATICS, Events
 from lhcml.events.selection import away_from
 
+OVERSAMPLING = "oversampling"  # the column with a generated row's ρ
 SAME_OBJECT = 0.1  # in ΔR; NanoAOD lists each lepton as a jet too
 CHUNK = 4096  # events are reconstructed at once, which stays in the cache
 
@@ -57,6 +60,7 @@ def resonance_table(
     Events need a lepton and four jets; `cutflow(table)` counts those without. The index holds each
     row's place in the events. Signal events have the fields `label` = 1 and `mass`; all others are
     background, and draw their `mass` from the signal's weighted mix, so that it separates nothing.
+    Generated events add the column `oversampling`, which carries their training sample's error.
 
     Args:
         events: any events with muons or electrons, b-tagged jets and missing momentum.
@@ -66,14 +70,14 @@ def resonance_table(
     flavours = flavours_of(events, "resonance_table")
     if "btag" not in events.jets.fields:
         raise ValueError("resonance_table needs the jets' field 'btag'")
-    flow, events = CutFlow(events), ak.Array(events)
+    flow, ratio, events = CutFlow(events), oversampling(events), ak.Array(events)
     for name in flavours:
         events["jets"] = away_from(events.jets, events[name][:, :1], SAME_OBJECT)
     keep = np.any([record.count(events, name) > 0 for name in flavours], 0)
     flow.note("a lepton", keep)
     keep &= record.count(events, "jets") >= len(JETS)
     flow.note(f"{len(JETS)} or more jets", keep)
-    events = events[keep]
+    events = flow.attached(events[keep])
     columns = features_of(events, flavours)
     table = pd.DataFrame(
         {name: columns[name] for name in FEATURES}, np.flatnonzero(keep), dtype=float
@@ -96,9 +100,31 @@ def resonance_table(
         mix.index, (~signal).sum(), p=mix / mix.sum()
     )
     table = table.assign(mass=mass, label=label.astype(np.int32), weight=weight)
+    if is_generated(events):
+        table[OVERSAMPLING] = ratio[keep]
     theory = (events.attrs.get("provenance") or {}).get("cross_sections", {})
-    table.attrs = {"cutflow": flow.rows, "cross_sections": theory}
+    table.attrs = {"cutflow": rows_of(events), "cross_sections": theory}
+    table.attrs["share"] = Books.of(events).split_share()
     return table
+
+
+def with_whole_yield(table: pd.DataFrame) -> pd.DataFrame:
+    """The table of one side of a `split`, with the weights that make it stand for all events."""
+    if (share := table.attrs.get("share", 1.0)) is None:
+        raise ValueError(
+            "the table's samples were split in different ways, so its yields are not known: "
+            "normalise each before you join them"
+        )
+    whole = table.assign(weight=table.get("weight", 1.0) / share)
+    whole.attrs["share"] = 1.0
+    return whole
+
+
+def oversampling_of(table: pd.DataFrame) -> np.ndarray:
+    """Each row's generated events for one effective training event; 0 for true rows."""
+    if OVERSAMPLING not in table:
+        return np.zeros(len(table))
+    return np.asarray(table[OVERSAMPLING].fillna(0), np.float64)
 
 
 def is_normalised(table: pd.DataFrame) -> bool:

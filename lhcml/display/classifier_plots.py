@@ -18,9 +18,10 @@ CLASSES = {"Background": (False, TRAINING_COLOUR), "Signal": (True, COLOURS[0])}
 
 
 def _histogram(
-    x: np.ndarray, weight: np.ndarray, edges: np.ndarray
+    x: np.ndarray, weight: np.ndarray, edges: np.ndarray, oversampling: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    value, variance = (np.histogram(x, edges, weights=w)[0] for w in (weight, weight**2))
+    terms = (weight, weight**2 * (1 + oversampling))
+    value, variance = (np.histogram(x, edges, weights=w)[0] for w in terms)
     return value, np.sqrt(variance)
 
 
@@ -53,7 +54,12 @@ def scores_figure(train: Scored, test: Scored, title: str) -> StyledFigure:
         axes = figure.subplots(gridspec_kw=MARGINS)
         for name, (wanted, colour) in CLASSES.items():
             held_out, seen = (
-                _histogram(x.score[rows], x.weight[rows] / x.weight[rows].sum(), edges)
+                _histogram(
+                    x.score[rows],
+                    x.weight[rows] / x.weight[rows].sum(),
+                    edges,
+                    x.oversampling[rows],
+                )
                 for x in (test, train)
                 for rows in [x.signal == wanted]
             )
@@ -78,11 +84,12 @@ def sculpting_figure(scored: Scored, mass: np.ndarray, threshold: float, unit: s
         for name, (wanted, colour) in CLASSES.items():
             rows = scored.signal == wanted
             share = scored.weight[rows] / scored.weight[rows].sum()
-            before = _histogram(mass[rows], share, edges)[0]
+            before = np.histogram(mass[rows], edges, weights=share)[0]
             axes.stairs(
                 before, edges, color=colour, linestyle="--", baseline=None, label=f"{name}, all"
             )
-            after = _histogram(mass[rows], share * (scored.score[rows] > threshold), edges)
+            passed = share * (scored.score[rows] > threshold)
+            after = _histogram(mass[rows], passed, edges, scored.oversampling[rows])
             band(axes, edges, *after, colour).set_label(f"score > {threshold:.2f}")
         axes.legend(frameon=False, fontsize=10, ncols=2, loc="upper center")
         axes.set(
@@ -100,6 +107,8 @@ def limits_figure(limits: "Limits") -> StyledFigure:
     with new_figure(6.4, 4.8) as figure:
         axes, own = figure.subplots(gridspec_kw=MARGINS), limits.table.loc[first]
         axes.plot(own.index, own["expected"], "ko--", markersize=4, label=plain(first))
+        if limits.note:
+            figure.text(0.5, 0.005, limits.note, fontsize=8, ha="center", va="bottom")
         for width, colour in ((2, "#f5bb54"), (1, "#6fb45c")):
             axes.fill_between(
                 own.index, own[f"-{width}σ"], own[f"+{width}σ"], color=colour, label=f"± {width}σ"

@@ -19,7 +19,6 @@ from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.formats import root
 from lhcml.formats.atomic import PathLike, replacing
-from lhcml.formats.request import write_notes
 from lhcml.phasespace.cuts import CutsArgument
 
 if TYPE_CHECKING:
@@ -162,7 +161,10 @@ class Comparison(Scores):
         return {name: self.histogram(name) for name in self.observables}
 
     def write(self, path: PathLike) -> None:
-        """Write all histograms to a ROOT file, as TH1D named `<sample>/<observable>`."""
+        """Write all histograms to a ROOT file, as TH1D named `<sample>/<observable>`.
+
+        A file with a tree, such as one of the samples, is never replaced.
+        """
         plain = str.maketrans("/;:", "___")
         flat = {
             f"{sample.translate(plain)}/{observable.translate(plain)}": histogram
@@ -172,8 +174,8 @@ class Comparison(Scores):
         sources = {
             name: sample.events.attrs.get("provenance") for name, sample in self.samples.items()
         }
-        with replacing(path) as scratch:
-            root.write_histograms(flat, scratch, write_notes([{"provenance": sources}]))
+        with replacing(path, root.HISTOGRAMS) as scratch:
+            root.write_histograms(flat, scratch, {"provenance": sources})
 
     def plot(
         self,

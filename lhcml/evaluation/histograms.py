@@ -6,7 +6,7 @@ import hist
 import numpy as np
 
 from lhcml.evaluation.observables import Sample
-from lhcml.events import record
+from lhcml.events.oversampling import oversampling
 
 CHI2_BINS, EVENTS_PER_BIN = 40, 25
 TAIL_SHARE = 1e-3
@@ -117,17 +117,8 @@ def axis_for(
 
 
 def variances(sample: Sample) -> np.ndarray:
-    """Each event's share of a histogram's variance.
-
-    That is w² and, for generated events, w W / N: a bin that holds the share p of a multiplicity's
-    weight W has the variance p W² / N from the N events that the generator was trained on.
-    """
-    trained = np.asarray(sample.events.attrs.get("effective_training_events", []), np.float64)
-    jets = record.count(sample.events, "jets")
-    if jets.max() >= len(trained):
-        return sample.weight**2
-    per_event = np.bincount(jets, np.abs(sample.weight), len(trained)) / np.maximum(trained, 1)
-    return np.asarray(sample.weight**2 + np.abs(sample.weight) * per_event[jets])
+    """Each event's share of a histogram's variance, a generator's training events included."""
+    return sample.weight**2 * (1 + oversampling(sample.events))
 
 
 def fill(

@@ -8,6 +8,8 @@ import numpy as np
 from lhcml.evaluation.observables import Function
 from lhcml.evaluation.ratio import density_ratio
 from lhcml.events import record
+from lhcml.events.books import Books
+from lhcml.events.identity import digest, fingerprint
 from lhcml.events.record import Events
 
 SUREST_QUANTILE = 0.998  # beyond it, a classifier's ratio rests on too few events to be trusted
@@ -41,7 +43,8 @@ def reweight(
         "auc_before": ratio.auc,
         "spread": float(np.std(factor) / np.mean(factor)),
     }
-    return record.with_attrs(ak.with_field(generated, weight, "weight"), reweighting=report)
+    weighted = Books.of(generated).onto(ak.with_field(generated, weight, "weight"))
+    return record.with_attrs(weighted, reweighting=report)
 
 
 def unweight(events: Events, seed: int = 0, *, cap: float | None = None) -> Events:
@@ -75,12 +78,10 @@ def unweight(events: Events, seed: int = 0, *, cap: float | None = None) -> Even
         "bias": float((weight - highest).clip(0).sum() / weight.sum()),
         "total_weight": float(weight.sum()),
     }
-    # Sums of weights from before a selection are in the old weights' unit.
-    scale = keep.sum() / weight.sum()
-    attrs = {
-        k: v * scale if k == "sum_of_weights" else v
-        for k, v in events.attrs.items()
-        if k != "cutflow"
-    }
-    kept = ak.with_field(ak.to_packed(events[keep]), np.ones(keep.sum()), "weight")
-    return ak.Array(kept.layout, attrs=attrs | {"unweighting": report})
+    # The kept events are one side of a random split, with weights in a new unit.
+    fraction, kept = float(keep.mean()), ak.to_packed(events[keep])
+    side = (digest(fingerprint(events), keep), 0, fraction)
+    books = Books.of(events).scaled(len(kept) / weight.sum())
+    books = books.each(lambda tally: tally.parted(side, 1.0, len(kept)))
+    unweighted = books.onto(ak.with_field(kept, np.ones(len(kept)), "weight"))
+    return record.with_attrs(unweighted, unweighting=report)

@@ -11,6 +11,7 @@ from lhcml.evaluation import distances, histograms, uncertainty
 from lhcml.evaluation.classifier_test import FEWEST_EVENTS, ClassifierTest
 from lhcml.evaluation.histograms import Values
 from lhcml.evaluation.observables import Function, Sample, custom, matrix, shared
+from lhcml.events.oversampling import is_generated
 from lhcml.events.record import Events
 from lhcml.phasespace.cuts import Cuts, CutsArgument
 from lhcml.phasespace.objects import Layout, Objects
@@ -235,7 +236,7 @@ class Scores:
                 "worst tail σ": pulls.abs().max(axis=None),
                 "mean χ²/bin": self.chi2[name].mean(),
             }
-            if any("effective_training_events" in x.events.attrs for x in self.samples.values()):
+            if any(is_generated(x.events) for x in self.samples.values()):
                 medians = (
                     self.amplification.xs(name, axis=1, level=1)
                     .dropna()

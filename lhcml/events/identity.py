@@ -13,6 +13,7 @@ from lhcml.events.record import Events
 
 # Copies of one event may differ in these.
 BOOKKEEPING = ("weight", "event", "event_id", "run", "luminosityBlock")
+PROBE = 2000  # events
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -62,6 +63,19 @@ def originals(events: Events) -> np.ndarray:
     return np.where(filled, first[group], np.arange(len(events)))
 
 
+def copies(events: Events) -> int:
+    """How many events repeat an earlier one."""
+    return int(np.count_nonzero(originals(events) != np.arange(len(events))))
+
+
+def distinct(events: Events) -> bool:
+    """Whether no event comes twice, judged by the first ones."""
+    return not copies(events[:PROBE])
+
+
 def fingerprint(events: Events) -> str:
-    """A name for these very events, with their weights and order."""
-    return digest(hashes(events), record.weights(events))
+    """A quick name for a sample: from its size, its weights, and some objects' momenta."""
+    some = slice(None, None, len(events) // PROBE + 1)
+    momenta = [events[name]["pt"][some] for name in record.collections_of(events)]
+    flat = [np.asarray(ak.flatten(x), np.float64) for x in momenta]
+    return digest(len(events), f"{record.weights(events).sum():.10g}", *flat)

@@ -1,18 +1,33 @@
-"""Joining samples, with the bookkeeping in their `attrs`."""
+"""Joining samples, with their books."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import awkward as ak
+import numpy as np
 
-from lhcml.events.record import COLLECTIONS, Events
+from lhcml.events.books import PLACE, REJOINED, Books, plain_attrs
+from lhcml.events.identity import digest
+from lhcml.events.record import COLLECTIONS, OTHERS, Events
+from lhcml.events.tallies import PREFIX
+
+TRIGGER = re.compile(r"(hlt|l1|dst)_|trig", re.IGNORECASE)
+MOST_NAMED = 8
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a message: the first few, and how many more there are."""
+    names = [name[:60] for name in names]
+    more = f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def field_names(events: Events) -> list[str]:
     """All fields, those of objects as "jets.pt"."""
     names = []
     for name in events.fields:
-        inner = events[name].fields if name in (*COLLECTIONS, "met") else []
+        inner = events[name].fields if name in (*COLLECTIONS, OTHERS, "met") else []
         names += [f"{name}.{field}" for field in inner] or [name]
     return names
 
@@ -22,50 +37,95 @@ def require_same_fields(first: Events, other: Events, names: tuple[str, str]) ->
     have = [set(field_names(events)) for events in (first, other)]
     if have[0] != have[1]:
         only = [
-            f"only {name} has {', '.join(sorted(own - have[1 - i]))}"
+            f"only {name} has {listed(sorted(own - have[1 - i]))}"
             for i, (name, own) in enumerate(zip(names, have, strict=True))
             if own - have[1 - i]
         ]
         raise ValueError(f"{names[0]} and {names[1]} cannot be joined: {'; '.join(only)}")
 
 
-def joined_attrs(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Sums of weights and cut flows add up; anything else stays where all parts agree."""
-    attrs = {
-        key: value
-        for key, value in parts[0].items()
-        if all(part.get(key) == value for part in parts)
+def optional_fields(parts: Iterable[Events]) -> dict[str, ak.Array]:
+    """The fields that a sample may lack, without events: triggers, and LHE's other particles."""
+    return {
+        name: part[name][:0]
+        for part in parts
+        for name in part.fields
+        if name == OTHERS or (TRIGGER.match(name) and str(part[name].type.content) == "bool")
     }
-    for key in ("sum_of_weights", "events_read"):
-        if all(key in part for part in parts):
-            attrs[key] = sum(part[key] for part in parts)
-    flows = [part.get("cutflow", []) for part in parts]
-    if flows[0] and all(
-        [row["step"] for row in flow] == [row["step"] for row in flows[0]] for flow in flows
-    ):
-        attrs["cutflow"] = [
-            {
-                key: value if key == "step" else sum(row[key] for row in rows)
-                for key, value in rows[0].items()
-            }
-            for rows in zip(*flows, strict=True)
-        ]
-    return attrs
+
+
+def completed(events: Events, optional: Mapping[str, ak.Array]) -> Events:
+    """With those fields: a trigger that a sample lacks never fired, and it has no such particle."""
+    missing = {name: like for name, like in optional.items() if name not in events.fields}
+    if not missing:
+        return events
+    nothing = np.zeros(len(events), np.int64)
+    fields = {name: events[name] for name in events.fields} | {
+        name: ak.unflatten(ak.flatten(like), nothing) if like.ndim > 1 else nothing > 0
+        for name, like in missing.items()
+    }
+    return ak.Array(ak.zip(fields, depth_limit=1).layout, attrs=events.attrs)
+
+
+class Joint:
+    """Gathers the books of one part after another, and the other attrs that they all share."""
+
+    def __init__(self) -> None:
+        self.books = Books({})
+        self.attrs: dict[str, Any] | None = None
+        self.size = 0  # of the parts that came as events
+        self._places: set[Any] = set()
+
+    def add(self, books: Books, attrs: Mapping[str, Any]) -> None:
+        """Take one more part's."""
+        attrs, place = plain_attrs(attrs), attrs.get(PLACE)
+        apart = place is not None and not self._places & {place, None}
+        if not apart and books.origins().keys() & self.books.origins().keys():
+            books |= Books.new([REJOINED])
+        self._places.add(place)
+        self.books |= books
+        shared = attrs if self.attrs is None else self.attrs
+        self.attrs = {
+            key: x
+            for key, x in shared.items()
+            if key in attrs and (attrs[key] is x or digest(attrs[key]) == digest(x))
+        }
+
+    def add_events(self, events: Events) -> None:
+        """Take the books of these events."""
+        books, self.size = Books.of(events), self.size + len(events)
+        self.add(Books.stored(books.onto(events).attrs), events.attrs)
+
+
+def end_to_end(parts: Sequence[Events]) -> Events:
+    """The events of parts with equal fields, and no attrs."""
+    bare = [ak.Array(part.layout) for part in parts]
+    return bare[0] if len(bare) == 1 else ak.concatenate(bare)
 
 
 def concatenate(parts: Iterable[Events]) -> Events:
-    """Join separate samples of one process, adding their sums of weights and cut flows.
+    """Join pieces of one sample, or separate samples, with their sums of weights and cut flows.
 
-    `ak.concatenate` keeps the first part's bookkeeping instead, which is right only for pieces of
-    one sample.
+    Each source counts once, however many pieces of it there are. A trigger that some parts lack is
+    False there; any other difference in the fields is refused.
     """
     parts = list(parts)
     if not parts:
         raise ValueError("there is nothing to concatenate")
     if len(parts) == 1:
         return parts[0]
-    for number, part in enumerate(parts[1:], 2):
-        require_same_fields(parts[0], part, ("part 1", f"part {number}"))
-    return ak.Array(
-        ak.concatenate(parts).layout, attrs=joined_attrs([part.attrs for part in parts])
-    )
+    optional, joint = optional_fields(parts), Joint()
+    booked = any(k.startswith(PREFIX) or k == "sum_of_weights" for x in parts for k in x.attrs)
+    filled = [completed(part, optional) for part in parts]
+    first = next((k for k, part in enumerate(parts) if len(part)), 0)
+    for number, part in enumerate(filled):
+        if len(part):
+            require_same_fields(filled[first], part, (f"part {first + 1}", f"part {number + 1}"))
+        if booked:
+            joint.add_events(part)
+        else:
+            joint.add(Books({}), part.attrs)
+    events = end_to_end([part for part in filled if len(part)] or filled[:1])
+    if not booked:
+        return ak.Array(events, attrs=joint.attrs)
+    return joint.books.onto(events, joint.attrs)

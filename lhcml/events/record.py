@@ -1,6 +1,6 @@
 """The event record: an awkward array with `vector` behaviours, in GeV."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import awkward as ak
@@ -13,7 +13,9 @@ Events: TypeAlias = ak.Array
 
 LEPTON_MASS = {"muons": 0.1056583755, "electrons": 0.00051099895}
 COLLECTIONS = ("muons", "electrons", "photons", "jets")
+OTHERS = "others"  # an LHE file's visible particles that fit no collection, with their `pdgId`
 KINEMATICS = ("pt", "eta", "phi", "mass")
+FEWEST_EFFECTIVE = 20
 # What an object is called in channel and observable names: pt_j1, dr_l1_l2, eta_a1.
 LETTER = {"muons": "l", "electrons": "e", "photons": "a", "jets": "j"}
 
@@ -106,6 +108,18 @@ def with_attrs(events: Events, **attrs: Any) -> Events:
     return ak.Array(events.layout, attrs={**events.attrs, **attrs})
 
 
+def require_spread(weight: np.ndarray, what: str) -> None:
+    """Refuse to learn from events of which a handful have nearly all the weight."""
+    effective = weight.sum() ** 2 / (weight @ weight)
+    if effective < min(FEWEST_EFFECTIVE, len(weight) / 10):
+        size = np.abs(weight)
+        raise ValueError(
+            f"{what}: their weights leave {effective:.1f} effective events of {len(weight):,}. The "
+            f"largest, {weight[size.argmax()]:g}, is {size.max() / np.median(size[size > 0]):.3g} "
+            "times the median: correct it, or remove such events"
+        )
+
+
 def require_record(events: Any, what: str = "events") -> None:
     """Refuse anything that is not an array of event records."""
     if not isinstance(events, ak.Array) or not events.fields or events.ndim != 1:
@@ -115,8 +129,10 @@ def require_record(events: Any, what: str = "events") -> None:
         )
 
 
-def require_usable(events: Any, what: str = "events") -> None:
-    """Refuse events that are empty, have no particles, or hold values that are not finite."""
+def require_usable(
+    events: Any, what: str = "events", used: Sequence[str] = (*COLLECTIONS, "met")
+) -> None:
+    """Refuse events that are empty, have no particles, or are not finite in what is `used`."""
     require_record(events, what)
     if len(events) == 0:
         raise ValueError(f"{what}: there are no events")
@@ -126,11 +142,8 @@ def require_usable(events: Any, what: str = "events") -> None:
             f"the fields are {', '.join(events.fields)}"
         )
     columns: dict[str, Any] = {"weight": weights(events)}
-    needed: dict[str, tuple[str, ...]] = dict.fromkeys(collections_of(events), KINEMATICS)
-    if "met" in events.fields:
-        needed["met"] = ("pt", "phi")
-    for name, fields in needed.items():
-        for field in fields:
+    for name in (name for name in used if name in events.fields):
+        for field in ("pt", "phi") if name == "met" else KINEMATICS:
             if field not in events[name].fields:
                 raise ValueError(f"{what}: {name} have no field '{field}'")
             columns[f"{name}.{field}"] = events[name][field]

@@ -51,7 +51,7 @@ def select_zjets(
     if not mass[0] < mass[1]:
         raise ValueError(f"the mass window must be (low, high), not {mass}")
     if len(events):
-        record.require_usable(events)
+        record.require_usable(events, used=[*flavours, "jets"])
     flow = CutFlow(events)
     good = {name: passing(events[name], lepton_pt, lepton_eta) for name in flavours}
     found = [_best_pair(candidates, mass) for candidates in good.values()]
@@ -122,7 +122,7 @@ def to_z_frame(events: Events) -> Events:
 
     Missing momentum, which has no boost along the beam, is left out.
     """
-    record.require_usable(events)
+    record.require_usable(events, used=record.COLLECTIONS)
     flavours = [name for name in LEPTON_MASS if name in events.fields]
     counts = sum((record.count(events, name) for name in flavours), np.zeros(len(events), np.int64))
     if (counts != 2).any():
@@ -136,7 +136,7 @@ def to_z_frame(events: Events) -> Events:
     )
     boson = pair[:, 0] + pair[:, 1]
     fields = {name: events[name] for name in events.fields if name != "met"}
-    for name in record.collections_of(events):
+    for name in (name for name in (*record.COLLECTIONS, record.OTHERS) if name in fields):
         boosted = events[name].boostCM_of_p4(boson)
         columns = {field: events[name][field] for field in events[name].fields}
         fields[name] = record.collection(

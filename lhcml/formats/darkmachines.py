@@ -14,10 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lhcml.events import record
+from lhcml.events import identity, record
+from lhcml.events.books import Books, counted
+from lhcml.events.joining import Joint
+from lhcml.events.population import ASK
 from lhcml.events.record import Events
-from lhcml.formats import text
-from lhcml.formats.request import MOST_OBJECTS, Request, counted
+from lhcml.formats import checksums, notes, text
+from lhcml.formats.paths import beside
+from lhcml.formats.request import MOST_OBJECTS, Opened, Request
 
 MEV = 1e3
 GROUP = 5  # fields before the objects, and in each object
@@ -25,19 +29,48 @@ TYPES = ("j", "b", "m-", "m+", "e-", "e+", "g")
 TYPES_OF = {"muons": (2, 3), "electrons": (4, 5), "photons": (6, 6), "jets": (0, 1)}
 PLAIN_NAME = re.compile(r"\w[\w .+-]*")  # neither a separator nor a spreadsheet's formula
 NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)? *", re.IGNORECASE | re.ASCII)
+# The first weight of our own files has more digits than anyone else writes. So a file shows that
+# it had notes, even where they were not copied with it.
+OUR_WEIGHT, OUR_FORMAT = re.compile(r"-?\d\.\d{21}e[-+]\d+"), "{:.21e}"
 
 
-def read(path: Path, request: Request) -> Iterator[Events]:
+def read(path: Path, name: str, request: Request) -> Opened:
     """b-jets become tagged jets. The two IDs ride along as `event_id` and `process`."""
-    for rows in text.in_chunks(_rows(path), request.step):
+    passes = request.twice(lambda: _chunks(path, request.step))
+    head = next(iter(_chunks(path, identity.PROBE) if request.step else passes[0]))
+    stored = notes.parsed(beside(path).read_bytes()) if beside(path).is_file() else None
+    if stored and stored["checksum"] == checksums.of_file(path):
+        return notes.opened([stored], name, stored["events"], head, passes)
+    unknown = None
+    if stored or OUR_WEIGHT.fullmatch(next(_rows(path))[1].split(",")[2]):
+        cause = "is for other events than the file now holds" if stored else "is missing"
+        unknown = f"{beside(path).name}, which holds the file's sums, {cause}{ASK}"
+    elif len(head) and not any(record.count(head, x).any() for x in record.COLLECTIONS):
+        raise ValueError(
+            f"its first {len(head):,} lines have five fields and no object, so it is a table of "
+            "something else than 'event ID; process ID; weight; MET; METphi; j,E,pT,eta,phi; ...'"
+        )
+    weights = _weights(path) if request.step else map(record.weights, passes[0])
+    tally = counted(name, weights, unknown=unknown, distinct=identity.distinct(head))
+    return Opened(Books.new([tally]), tally.facts["events"], head, passes[1])
+
+
+def _chunks(path: Path, step: int | None) -> Iterator[Events]:
+    for rows in text.in_chunks(_rows(path), step):
         try:
-            events = _events([line for _, line in rows])
+            yield _events([line for _, line in rows])
         except ValueError:
             for number, line in rows:
                 if problem := _problem(line.split(",")):
                     raise ValueError(f"line {number}: {problem}") from None
             raise
-        yield counted(events)
+
+
+def _weights(path: Path) -> Iterator[np.ndarray]:
+    """The weights alone. A line that has none is left for `_chunks` to describe."""
+    for rows in text.in_chunks(_rows(path), None):
+        words = (line.split(",", 3)[2] for _, line in rows)
+        yield np.array([word if NUMBER.fullmatch(word) else 0 for word in words], np.float64)
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:
@@ -51,6 +84,8 @@ def _rows(path: Path) -> Iterator[tuple[int, str]]:
         started = started or sum(bool(NUMBER.fullmatch(field)) for field in line.split(",")) > 1
         if not (line and started):
             continue
+        if "\0" in line:
+            raise ValueError(f"line {number}: it is damaged, or no UTF-8 text")
         fields = line.count(",") + 1
         if fields % GROUP or fields > GROUP * (MOST_OBJECTS + 1):
             raise ValueError(
@@ -112,7 +147,7 @@ def _events(lines: list[str]) -> Events:
     )
 
 
-def write(chunks: Iterable[Events], path: Path) -> None:
+def write(chunks: Iterable[Events], path: Path, joint: Joint, first_event: int) -> None:
     """Jets first, then muons, electrons and photons. Other fields have no place in the format."""
     written = 0
     with path.open("wb") as file:
@@ -122,10 +157,12 @@ def write(chunks: Iterable[Events], path: Path) -> None:
                 raise ValueError(
                     "the DarkMachines format needs missing momentum, and these events have no 'met'"
                 )
+            if record.count(events, record.OTHERS).any():
+                raise ValueError(f"the DarkMachines format has no place for {record.OTHERS}")
             ids = (
                 np.asarray(events["event_id"])
                 if "event_id" in events.fields
-                else written + np.arange(len(events))
+                else first_event - 1 + written + np.arange(len(events))
             )
             process = (
                 ak.to_arrow(events["process"], extensionarray=False)
@@ -138,12 +175,15 @@ def write(chunks: Iterable[Events], path: Path) -> None:
                         f"the process name {name!r} would not stay text in a CSV file: use "
                         "letters, digits and . _ + -"
                     )
-            met = events["met"]
+            met, weight = events["met"], record.weights(events)
+            weights = pa.array(weight).cast(pa.string())
+            if not written:
+                weights = pa.concat_arrays([pa.array([OUR_FORMAT.format(weight[0])]), weights[1:]])
             head = _joined(
                 [
                     ids,
                     process,
-                    record.weights(events),
+                    weights,
                     MEV * np.asarray(met["pt"]),
                     np.asarray(met["phi"]),
                     "",

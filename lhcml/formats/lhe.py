@@ -1,102 +1,83 @@
-"""Les Houches event files (hep-ph/0609017), read line by line: no XML parser sees them."""
+"""Les Houches event files as events: partons become jets, and invisible particles the MET."""
 
-import itertools
-import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import awkward as ak
 import numpy as np
 
-from lhcml.events import record
-from lhcml.events.record import Events
-from lhcml.formats import text
-from lhcml.formats.request import MOST_OBJECTS, Request, counted
+from lhcml.events import identity, record
+from lhcml.events.books import Books
+from lhcml.events.joining import listed
+from lhcml.events.record import KINEMATICS, OTHERS, Events
+from lhcml.formats import lhe_text, text
+from lhcml.formats.lhe_text import Block
+from lhcml.formats.lhe_weights import Weights
+from lhcml.formats.request import Opened, Request
 
-PARTONS, NEUTRINOS = (1, 2, 3, 4, 5, 21), (12, 14, 16)
-COLUMNS = (0, 1, 6, 7, 8, 9, 10)  # IDUP, ISTUP and PUP: px, py, pz, E, m
-FORTRAN_EXPONENT = str.maketrans("Dd", "ee")
-EVENT_TAG = re.compile(r"(?:</event>\s*)?<event(?:\s[^>]*)?>\s*(.*)", re.IGNORECASE)
+PARTONS, UNDECAYED = (1, 2, 3, 4, 5, 21), (6, 15, 23, 24, 25)
+# Neutrinos; then the PDG's graviton, dark matter, sneutrinos, lightest neutralino and gravitino.
+INVISIBLE = (12, 14, 16, 18, 39, 51, 52, 53, 1000012, 1000014, 1000016, 1000022, 1000039)
+MOST_STATES = 64
 
 
-class _Block(NamedTuple):
-    weight: float
-    particles: list[tuple[int, str]]  # numbered lines
+class _Chunk(NamedTuple):
+    events: Events
+    process: np.ndarray
+    states: Counter[str]
 
 
-def read(path: Path, request: Request) -> Iterator[Events]:
-    """Final-state partons become jets, and neutrinos the missing momentum."""
-    others: Counter[int] = Counter()
-    for blocks in text.in_chunks(_blocks(text.lines(path)), request.step):
-        yield counted(_events(blocks, others))
+def read(path: Path, name: str, request: Request) -> Opened:
+    """The weights depend on the whole file, so it takes two passes."""
+
+    def chunks() -> Iterator[_Chunk]:
+        lines = text.lines(path)
+        lhe_text.header(lines)
+        for number, blocks in enumerate(text.in_chunks(lhe_text.blocks(lines), request.step)):
+            yield _chunk(blocks, request.invisible, identity.PROBE - number * len(blocks))
+
+    weights, head = Weights(lhe_text.header(text.lines(path))), None
+    (survey, again), states, others = request.twice(chunks), Counter[str](), Counter[int]()
+    for events, process, own_states in survey:
+        head = events[: identity.PROBE] if head is None else head
+        weights.add(process, record.weights(events))
+        states += own_states
+        others.update(np.abs(np.asarray(ak.flatten(events[OTHERS]["pdgId"]))).tolist())
+    assert head is not None
     if others:
-        listed = ", ".join(f"{count:,} of PDG ID ±{code}" for code, count in others.most_common())
+        counts = listed(f"{count:,} of PDG ID ±{code}" for code, count in others.most_common())
         warnings.warn(
-            f"{path}: final-state particles that fit no collection are left out: {listed}",
-            stacklevel=2,
+            f"{path}: final-state particles that fit no collection are in events.{OTHERS}, which "
+            f"selections and generators do not use: {counts}",
+            stacklevel=6,
         )
+    factors = weights.factors() or dict.fromkeys(weights.sums, 1.0)
+
+    def finished(events: Events, process: np.ndarray) -> Events:
+        codes, place = np.unique(process, return_inverse=True)
+        factor = np.array([factors[code] for code in codes.tolist()])[place]
+        events = ak.with_field(events, record.weights(events) * factor, "weight")
+        return events if others else ak.without_field(events, OTHERS)
+
+    commonest = [state for state, _ in states.most_common(MOST_STATES)]
+    tally = weights.tally(name, commonest, identity.distinct(head))
+    scaled = (finished(*chunk[:2]) for chunk in again)
+    blank = finished(head[:0], np.zeros(0, np.int64))
+    return Opened(Books.new([tally]), tally.facts["events"], blank, scaled)
 
 
-def _blocks(lines: Iterator[tuple[int, str]]) -> Iterator[_Block]:
-    if not any("<leshouchesevents" in line.lower() for _, line in itertools.islice(lines, 100)):
-        raise ValueError("it is no LHE file: it does not start with <LesHouchesEvents>")
-    if not any("</init>" in line.lower() for _, line in lines):
-        raise ValueError("it is truncated: it has no complete <init> block")
-    number = 0
-    for number, line in lines:
-        if line[0] != "<":
-            continue
-        if tag := EVENT_TAG.match(line):
-            number, header = (number, tag[1]) if tag[1] else next(lines, (number, ""))
-            try:
-                count, _, weight, *_ = header.split()
-                size, value = int(count), float(weight.translate(FORTRAN_EXPONENT))
-            except ValueError:
-                raise ValueError(
-                    f"line {number}: expected an event's first line, found {header[:80]!r}"
-                ) from None
-            if not 0 <= size <= MOST_OBJECTS or not np.isfinite(value):
-                raise ValueError(
-                    f"line {number}: an event needs a finite weight and at most {MOST_OBJECTS:,} "
-                    "particles"
-                )
-            yield _Block(value, list(itertools.islice(lines, size)))
-        elif "</leshouchesevents" in line.lower():
-            if any(EVENT_TAG.match(rest) for _, rest in lines):
-                raise ValueError(
-                    f"line {number}: more events follow </LesHouchesEvents>; read the joined "
-                    "files as a list"
-                )
-            return
-    raise ValueError(f"it is truncated: it ends at line {number} without </LesHouchesEvents>")
-
-
-def _numbers(lines: list[tuple[int, str]]) -> np.ndarray:
-    """The particles' COLUMNS; on failure, halving finds the line."""
-    if not lines:
-        return np.zeros((0, len(COLUMNS)))
-    joined = "\n".join([line for _, line in lines]).replace("D", "e").replace("d", "e")
-    try:
-        table = np.loadtxt(joined.split("\n"), usecols=COLUMNS, ndmin=2, comments=None)
-        if np.isfinite(table).all():
-            return table
-    except ValueError:
-        pass
-    if len(lines) == 1:
-        raise ValueError(
-            f"line {lines[0][0]}: expected a particle's 13 numbers, found {lines[0][1][:80]!r}"
-        )
-    return np.concatenate([_numbers(lines[: len(lines) // 2]), _numbers(lines[len(lines) // 2 :])])
-
-
-def _events(blocks: list[_Block], others: Counter[int]) -> Events:
-    table = _numbers([line for block in blocks for line in block.particles])
-    event = np.repeat(np.arange(len(blocks)), [len(block.particles) for block in blocks])
+def _chunk(blocks: list[Block], invisible: Sequence[int] | None, probed: int) -> _Chunk:
+    """The events, with the final states of the first `probed`."""
+    table = lhe_text.particles([line for block in blocks for line in block.particles])
+    sizes = np.array([len(block.particles) for block in blocks], np.int64)
     final = table[:, 1] == 1
     code, _, px, py, pz, energy, mass = table[final].T
-    event, kind = event[final], np.abs(code)
+    event, kind = np.repeat(np.arange(len(blocks)), sizes)[final], np.abs(code).astype(np.int64)
+    if len(empty := np.flatnonzero(np.bincount(event, minlength=len(blocks)) == 0)):
+        raise ValueError(f"line {blocks[empty[0]].line}: the event has no final-state particle")
     columns = record.from_cartesian(energy, px, py, pz)
     columns |= {"mass": mass, "charge": -np.sign(code).astype(np.int32), "btag": kind == 5}
     kinds = {
@@ -105,9 +86,31 @@ def _events(blocks: list[_Block], others: Counter[int]) -> Events:
         "photons": kind == 22,
         "jets": np.isin(kind, PARTONS),
     }
-    unseen = np.isin(kind, NEUTRINOS)
-    others.update(kind[~np.any([unseen, *kinds.values()], 0)].astype(int).tolist())
+    unseen = np.isin(kind, [*INVISIBLE, *np.abs(np.ravel(() if invisible is None else invisible))])
+    other = ~np.any([unseen, *kinds.values()], 0)
+    if invisible is None and (new := np.setdiff1d(kind[other], UNDECAYED).tolist()):
+        raise ValueError(
+            f"it is unclear whether final-state particles of PDG ID {listed(map(str, new))} are "
+            f"missing momentum: pass invisible={new[:8]}, or invisible=[] if they are not"
+        )
     x, y = (np.bincount(event[unseen], p[unseen], len(blocks)) for p in (px, py))
-    fields = text.collections(columns, kinds, event, len(blocks))
-    met = record.missing_momentum(np.hypot(x, y), np.arctan2(y, x))
-    return record.make_events({**fields, "met": met, "weight": [block.weight for block in blocks]})
+    fields = text.collections(
+        columns, {k: v & ~unseen for k, v in kinds.items()}, event, len(blocks)
+    )
+    own = {field: columns[field][other] for field in KINEMATICS}
+    fields[OTHERS] = record.collection(
+        own | {"pdgId": code[other].astype(np.int32)},
+        np.bincount(event[other], minlength=len(blocks)),
+    )
+    fields["met"] = record.missing_momentum(np.hypot(x, y), np.arctan2(y, x))
+    events = record.make_events({**fields, "weight": [block.weight for block in blocks]})
+    process = np.array([block.process for block in blocks], np.int64)
+    light = np.where(kinds["jets"] & (kind != 5), 21, code).astype(np.int64)
+    return _Chunk(events, process, _states(light[event < probed], event[event < probed]))
+
+
+def _states(code: np.ndarray, event: np.ndarray) -> Counter[str]:
+    """How often each list of particles is an event's final state."""
+    ordered = code[np.lexsort((code, event))]
+    each = np.split(ordered, np.flatnonzero(np.diff(event)) + 1) if len(code) else []
+    return Counter(" ".join(map(str, codes)) for codes in each)

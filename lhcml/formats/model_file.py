@@ -9,9 +9,18 @@ import safetensors
 import safetensors.numpy
 
 from lhcml import __version__
-from lhcml.formats.atomic import PathLike, replacing
+from lhcml.formats import checksums
+from lhcml.formats.atomic import Kind, PathLike, replacing
 
-FORMAT_VERSION = 2  # adds kinds of model and options; format 1 means the same as ever
+FORMAT_VERSION = 3
+
+
+def _is_model(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix == ".safetensors" or file.read(10)[4:] == b'\0\0\0\0{"'
+
+
+MODEL = Kind("a model", _is_model)
 
 
 def write(
@@ -23,10 +32,12 @@ def write(
         "lhcml": __version__,
         "kind": kind,
         "configuration": configuration,
+        "seal": checksums.BLANK,
     }
     arrays = {name: np.ascontiguousarray(x) for name, x in tensors.items()}
-    with replacing(path) as scratch:
+    with replacing(path, MODEL) as scratch:
         scratch.write_bytes(safetensors.numpy.save(arrays, {"lhcml": json.dumps(header)}))
+        checksums.seal(scratch)
 
 
 def read(path: PathLike) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
@@ -43,6 +54,8 @@ def read(path: PathLike) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
             header["kind"],
             header["configuration"],
         )
+        if version == FORMAT_VERSION:
+            checksums.verify(path, header["seal"])
     except (safetensors.SafetensorError, ValueError, TypeError) as error:
         raise ValueError(f"{path} is truncated, damaged or no model file: {error}") from error
     except KeyError as error:

@@ -10,6 +10,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from lhcml.events.joining import TRIGGER, listed
 from lhcml.events.record import KINEMATICS
 from lhcml.formats.request import Request
 from lhcml.formats.root_plan import Plan
@@ -60,37 +61,16 @@ def columns(tree: Any, names: Sequence[str], start: int, stop: int) -> dict[str,
     return {name: tree[name].array(entry_start=start, entry_stop=stop) for name in names}
 
 
-def _branch_names(tree: Any) -> list[str]:
+def branch_names(tree: Any) -> list[str]:
     """A TTree's branches at any depth, as Delphes splits them, or an RNTuple's top fields."""
     return list(
         tree.keys(full_paths=False) if hasattr(tree, "branches") else tree.keys(recursive=False)
     )
 
 
-def sum_before_skim(file: Any, tree: Any, request: Request) -> float | None:
-    """The generator's sum of weights, where the file stores it.
-
-    ATLAS repeats a whole dataset's sum in each of its files, so there it counts once.
-    """
-    if "Runs" in file:
-        for name in {"genEventSumw", "genEventSumw_"}.intersection(_branch_names(file["Runs"])):
-            if total := float(ak.sum(file["Runs"][name].array())):
-                return total
-    names = _branch_names(tree)
-    if "mcWeight" in names and tree.num_entries:
-        for name in {"SumWeights", "sum_of_weights"}.intersection(names):
-            first = columns(tree, [name, "mcWeight"], 0, _PROBE)
-            if ak.any(first["mcWeight"] != 0) and first[name][0] > 0:
-                total = float(first[name][0])
-                repeated = total in request.dataset_sums
-                request.dataset_sums.add(total)
-                return 0.0 if repeated else total
-    return None
-
-
 def plan(tree: Any, request: Request, own: Mapping[str, str] | None) -> Plan:
     """How to read a tree. `own` is the mapping that one of our files stores."""
-    names = _branch_names(tree)
+    names = branch_names(tree)
     if request.unit not in (None, "GeV", "MeV"):
         raise ValueError(f"unit must be 'GeV' or 'MeV', not {request.unit!r}")
     extra = [request.extra] if isinstance(request.extra, str) else request.extra
@@ -198,11 +178,13 @@ def _add_weights(plan: Plan, tree: Any, names: list[str]) -> None:
 
 
 def _add_extras(plan: Plan, patterns: Sequence[str], names: list[str]) -> None:
-    prefixes = {name: _OBJECTS[name] for name in plan.collections()}
+    prefixes = {name: _OBJECTS[name] for name in plan.collections() if name in _OBJECTS}
     for pattern in patterns:
         matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
-        if not matches:
+        if not matches and not TRIGGER.match(pattern):
             raise ValueError(_unknown(pattern, names))
+        if not matches:  # another file of the list may have it
+            plan.unmatched[pattern] = _unknown(pattern, names)
         for name in matches:
             key, shadows = name, False
             for collection, prefix in prefixes.items():
@@ -216,4 +198,4 @@ def _add_extras(plan: Plan, patterns: Sequence[str], names: list[str]) -> None:
 
 def _unknown(name: str, names: list[str]) -> str:
     close = difflib.get_close_matches(name, names, 5, 0.5) or names[:20]
-    return f"it has no branch {name!r}; the nearest are {', '.join(close)}"
+    return f"it has no branch {name[:200]!r}; the nearest are {listed(close)}"

@@ -32,13 +32,14 @@ class Plan:
     unit_is_known: bool = False
     tag_threshold: float | None = None
     own: bool = False  # a file that we wrote: everything is carried
+    unmatched: dict[str, str] = field(default_factory=dict)  # as in `Opened`
 
     def collections(self) -> list[str]:
         """The collections that have branches."""
         keys = [*self.sources, *(self.carried if self.own else ())]
         return [
             name
-            for name in (*COLLECTIONS, "leptons")
+            for name in (*COLLECTIONS, "leptons", record.OTHERS)
             if any(key.startswith(f"{name}.") for key in keys)
         ]
 

@@ -7,15 +7,26 @@ from pathlib import Path
 from typing import Any
 
 from lhcml import __version__
-from lhcml.formats.atomic import PathLike, replacing
+from lhcml.formats.atomic import Kind, PathLike, replacing
 
 FORMAT_VERSION = 1
+
+
+def _is_study(path: Path) -> bool:
+    try:
+        with gzip.open(path) as file:
+            return file.read(10) == b'{"format":'
+    except (OSError, zlib.error, EOFError):  # a damaged one may go
+        return path.name.endswith(".json.gz")
+
+
+STUDY = Kind("a study", _is_study)
 
 
 def write(path: PathLike, content: dict[str, Any]) -> None:
     """Store plain values."""
     text = json.dumps({"format": FORMAT_VERSION, "lhcml": __version__, "content": content})
-    with replacing(path) as scratch:
+    with replacing(path, STUDY) as scratch:
         scratch.write_bytes(gzip.compress(text.encode(), mtime=0))
 
 

@@ -17,11 +17,14 @@ from torch import nn
 
 from lhcml import __version__
 from lhcml.events import record
-from lhcml.events.joining import concatenate
+from lhcml.events.books import PLACE, Books
+from lhcml.events.identity import digest
+from lhcml.events.joining import end_to_end
+from lhcml.events.population import Population
 from lhcml.events.record import Events
 from lhcml.formats import model_file
 from lhcml.formats.atomic import PathLike
-from lhcml.generators.fitted import Fitted, Given, Jets, Source
+from lhcml.generators.fitted import MET_CONDITIONS, Fitted, Given, Jets, Source
 from lhcml.training import devices, ranks
 from lhcml.training.batches import Data
 from lhcml.training.loop import Callback, History, Recipe, Training
@@ -52,6 +55,11 @@ class Generator(ABC, Generic[State]):
     def total_weight(self) -> float:
         """The summed weight of the training events."""
         return math.fsum(self._fitted.contents.weights)
+
+    @property
+    def population(self) -> Population:
+        """The training sample's whole yield and efficiency, which its events take along."""
+        return self._fitted.population
 
     @property
     def multiplicities(self) -> dict[int, float]:
@@ -137,6 +145,8 @@ class Generator(ABC, Generic[State]):
     ) -> Events:
         """Exactly `n` events of weight 1, from noise alone.
 
+        They know their share of the training sample's yield, for `normalise`, and its error.
+
         Args:
             n: how many.
             seed: equal seeds give equal events on one kind of device. By default a fresh one,
@@ -159,7 +169,9 @@ class Generator(ABC, Generic[State]):
                 f"{n:,} events need about {needed / 1e9:,.0f} GB; write them as they come, with "
                 "lhcml.write(model.stream(n), path)"
             )
-        return concatenate(list(chunks))
+        parts = list(chunks)
+        attrs = {"provenance": parts[0].attrs["provenance"]}
+        return Books.of(parts[0]).onto(end_to_end(parts), attrs)
 
     def stream(
         self,
@@ -185,25 +197,31 @@ class Generator(ABC, Generic[State]):
             **({"given": dict(given)} if given else {}),
             **options,
         }
-        attrs: dict[str, Any] = {"provenance": provenance}
-        if not given:  # how many training events met the conditions is not known
-            trained_on = np.bincount(fitted.jet_counts(), fitted.contents.effective)
-            attrs["effective_training_events"] = trained_on.tolist()
-        chunk = max(CHUNK_EVENTS, 2 * fitted.batch())
-        return (
-            record.with_attrs(source(min(chunk, n - start), generator), **attrs)
-            for start in range(0, max(n, 1), chunk)
-        )
+        name, chunk = digest(provenance, int(n), jets), max(CHUNK_EVENTS, 2 * fitted.batch())
+
+        def chunks() -> Iterator[Events]:
+            books = None
+            for start in range(0, max(n, 1), chunk):
+                events = source(min(chunk, n - start), generator)
+                met = events.attrs.get(MET_CONDITIONS, 1.0)
+                books = books or self._covering(jets).run(name, int(n), jets, given, met)
+                yield books.onto(events, {"provenance": provenance, PLACE: (name, start)})
+
+        return chunks()
 
     def _tensors(self) -> dict[str, np.ndarray]:
         module = self._module(self._fitted)
         return {name: x.cpu().numpy() for name, x in module.state_dict().items()}
 
     def save(self, path: PathLike) -> None:
-        """Write one safetensors file, which `lhcml.load` opens on any device."""
+        """Write one safetensors file, which `lhcml.load` opens on any device.
+
+        Only a model file is replaced.
+        """
         configuration = {
             **self._arguments(),
             **self._fitted.to_json(),
+            "population": asdict(self.population),
             "history": asdict(self.history),
         }
         if ranks.own() == 0:
@@ -223,7 +241,11 @@ class Generator(ABC, Generic[State]):
 
     def _source(self, jets: Jets, given: Given | None) -> Source:
         """Draws the events of one request; a model with options takes them here."""
-        return self._fitted.source(jets, given)
+        return self._covering(jets).source(jets, given)
+
+    def _covering(self, jets: Jets) -> Fitted:
+        """The state that gives these numbers of jets."""
+        return self._fitted
 
     def _module(self, state: State) -> nn.Module:
         """What is trained and saved."""

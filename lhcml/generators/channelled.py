@@ -1,5 +1,6 @@
 """Generators that are a network over the channels of a phase space."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -9,6 +10,8 @@ import numpy as np
 import torch
 
 from lhcml.events import record
+from lhcml.events.identity import digest
+from lhcml.events.population import OLD_GENERATOR, Population
 from lhcml.events.record import Events
 from lhcml.generators import preparation
 from lhcml.generators.base import Generator
@@ -63,9 +66,12 @@ class ChannelGenerator(Generator[Density]):
     def _network(self, space: PhaseSpace) -> ChannelNetwork:
         """An untrained network for these channels."""
 
-    def _density(self, space: PhaseSpace, contents: Contents, seed: int) -> Density:
+    def _density(
+        self, space: PhaseSpace, contents: Contents, population: Population, seed: int
+    ) -> Density:
         with devices.seeded(seed):
-            return Density(space.layout, contents, self._network(space).to(self.device), space)
+            network = self._network(space).to(self.device)
+        return Density(space.layout, contents, network, space, population=population)
 
     def _prepare(self, events: Events, seed: int) -> tuple[Density, Data]:
         if self._state is not None:
@@ -79,10 +85,10 @@ class ChannelGenerator(Generator[Density]):
                 self.preset = replace(self.preset, shape=shape)
         return preparation.training_data(
             events,
-            preparation.inside_cuts(events, space),
+            preparation.inside_cuts(events, space, self._state is None or bool(self._given_cuts)),
             space.layout,
             self._state,
-            lambda contents: self._density(space, contents, seed),
+            lambda contents, population: self._density(space, contents, population, seed),
         )
 
     def _recipe(self) -> Recipe:
@@ -100,7 +106,7 @@ class ChannelGenerator(Generator[Density]):
         if min(slots) < 0 or sum(slots) > MOST_OBJECTS or len(space.channels) > 8 * MOST_OBJECTS:
             raise RuntimeError(f"it declares {space.layout.slots} objects")
         require_stored(lambda: self._network(space), stored)
-        return self._density(space, Contents(**configuration["contents"]), seed=0)
+        return self._density(space, *stored_sample(configuration), seed=0)
 
 
 class Autoregressive(ChannelGenerator):
@@ -121,6 +127,15 @@ class Autoregressive(ChannelGenerator):
         return events[
             preparation.inside_cuts(events, self._fitted.space) & (record.weights(events) != 0)
         ]
+
+
+def stored_sample(configuration: dict[str, Any]) -> tuple[Contents, Population]:
+    """What a model file holds of its training events. Formats 1 and 2 have only their contents."""
+    contents = Contents(**configuration["contents"])
+    if "population" in configuration:
+        return contents, Population(**configuration["population"])
+    weight = math.fsum(contents.weights)
+    return contents, Population.unrecorded(digest(contents.weights), weight, OLD_GENERATOR)
 
 
 def require_stored(build: Callable[[], torch.nn.Module], stored: int) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from lhcml.events.record import Events
-from lhcml.generators.fitted import Given
+from lhcml.events.record import Events, with_attrs
+from lhcml.generators.fitted import MET_CONDITIONS, Given
 from lhcml.networks.base import Fixed
 from lhcml.phasespace.channels import SMOOTH, Encoded
 from lhcml.phasespace.objects import Objects
@@ -43,6 +43,7 @@ class Conditional:
         self.shares = shares * present[[index[name] for name in given]].all(0)
         if not self.shares.any():
             raise ValueError(f"none of the events asked for has all of {', '.join(given)}")
+        self.present = float(self.shares.sum() / shares.sum())
         if self.shares.count_nonzero() > 1:
             self.shares = self.shares / density.acceptance
         generator = density.new_generator(0)
@@ -81,8 +82,8 @@ class Conditional:
         return tape, self.space.walk(tape, generator)
 
     @torch.inference_mode()
-    def _propose(self, size: int, generator: torch.Generator) -> tuple[Objects, Tensor]:
-        """Those of so many proposals that meet the conditions, with their log weights."""
+    def _propose(self, size: int, generator: torch.Generator) -> tuple[Objects, Tensor, int]:
+        """The proposals that meet the conditions, their log weights, and how many pass the cuts."""
         density, device = self.density, self.density.device
         content = density.contents.draw(self.shares, size, generator)
         noise = density.noise(content, generator)
@@ -109,20 +110,25 @@ class Conditional:
         for name, (low, high) in self.ranges.items():
             slack = 1e-6 * max(abs(low), 1) if low == high else 0
             keep &= (x[name] >= low - slack) & (x[name] <= high + slack)
-        return objects[keep], log_weight[keep]
+        return objects[keep], log_weight[keep], len(keep)
 
     def draw(self, size: int, generator: torch.Generator) -> Events:
-        """Exactly `size` events."""
+        """Exactly `size` events. The proposals measure the ranges' share; a value has none."""
 
-        def kept(rows: slice, generator: torch.Generator) -> Objects:
-            objects, log_weight = self._propose(rows.stop - rows.start, generator)
+        def kept(rows: slice, generator: torch.Generator) -> tuple[Objects, int]:
+            objects, log_weight, inside = self._propose(rows.stop - rows.start, generator)
             chance = torch.rand(len(objects), generator=generator, device=generator.device)
-            return objects[chance.log() <= log_weight - self.cap] if self.weighted else objects
+            if self.weighted:
+                objects = objects[chance.log() <= log_weight - self.cap]
+            return objects, inside
 
-        parts: list[Objects] = []
-        while (missing := size - sum(map(len, parts))) > 0 or not parts:
-            parts += self.density.passes(math.ceil(missing / self.efficiency) + 64, kept, generator)
-        return Objects.joined(parts)[:size].to_events(self.space.layout)
+        parts: list[tuple[Objects, int]] = []
+        while (found := sum(len(x) for x, _ in parts)) < max(size, 1):
+            tries = math.ceil((max(size, 1) - found) / self.efficiency) + 64
+            parts += self.density.passes(tries, kept, generator)
+        share = 0.0 if self.values else self.present * found / sum(inside for _, inside in parts)
+        events = Objects.joined([x for x, _ in parts])[:size].to_events(self.space.layout)
+        return with_attrs(events, **{MET_CONDITIONS: share})
 
 
 def _compact(encoded: Encoded) -> Sequence[Tensor]:

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lhcml.events.books import Books
+from lhcml.events.identity import digest
+from lhcml.events.population import Population
 from lhcml.events.record import Events
 from lhcml.phasespace.contents import Contents
 from lhcml.phasespace.objects import Layout
@@ -18,6 +21,7 @@ Jets: TypeAlias = int | Sequence[int] | None
 Given: TypeAlias = Mapping[str, float | Sequence[float | None]]
 Source: TypeAlias = Callable[[int, torch.Generator], Events]  # so many events, from this noise
 BATCH = 8192
+MET_CONDITIONS = "@share"  # a source's attr: the share of the events that meet its conditions
 
 
 @dataclass
@@ -27,6 +31,9 @@ class Fitted(ABC):
     layout: Layout
     contents: Contents
     network: nn.Module
+    population: Population = field(kw_only=True)
+    # The weight of contents that training lacked, over that of all the others.
+    extrapolated: float = field(default=0.0, kw_only=True)
 
     @property
     def device(self) -> torch.device:
@@ -63,6 +70,26 @@ class Fitted(ABC):
                 f"jets={jets!r}"
             )
         return shares * torch.from_numpy(np.isin(self.jet_counts(), asked))
+
+    def run(self, name: str, size: int, jets: Jets, given: Given | None, met: float) -> Books:
+        """The books of so many events. Of all with these jets, the share `met` meets `given`."""
+        counts, shares = self.jet_counts(), self.shares(jets).numpy()
+        weight, effective = np.array(self.contents.weights), np.array(self.contents.effective)
+        asked, positive = np.bincount(counts, shares), weight.clip(0)
+        variance = np.bincount(counts, positive**2 / effective.clip(1e-300))
+        trained_on = np.bincount(counts, positive) ** 2 / variance.clip(1e-300)
+        # Events with a given value are at least as uncertain as all those with their jets.
+        generated = size * asked / asked.sum() / (met or 1)
+        every = np.array_equal(shares > 0, weight > 0) and not self.extrapolated
+        return self.population.run(
+            name,
+            size,
+            met if every else met * float(asked.sum()) * (1 + self.extrapolated),
+            generated,
+            trained_on,
+            None if every else np.flatnonzero(asked).tolist(),
+            digest(sorted(given.items())) if given else None,
+        )
 
     @abstractmethod
     def source(self, jets: Jets, given: Given | None) -> Source:

@@ -1,9 +1,9 @@
 """From training events to a fitted phase space and the data that the loop trains on."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from lhcml.events import record
+from lhcml.events.oversampling import variances
+from lhcml.events.population import Population
 from lhcml.events.record import Events
-from lhcml.generators.fitted import Fitted
+from lhcml.generators.refitting import State, continued
 from lhcml.phasespace.channels import Encoded
 from lhcml.phasespace.contents import Contents
 from lhcml.phasespace.cuts import Cuts, CutsArgument, quantities
@@ -30,10 +32,9 @@ SPACES: dict[str, type[PhaseSpace]] = {
     "shared": SharedSpace,
     "thesis": ThesisSpace,
 }
-FEWEST_EVENTS = 20
+FEWEST_EVENTS, MOST_TRIMMED = 20, 0.05
 MOST_FITTED = 300_000  # events shape the cuts and channels, with the most extreme of the rest
 CHUNK = 16_384
-State = TypeVar("State", bound=Fitted)
 
 
 def padded_chunks(events: Events, layout: Layout) -> Iterator[Objects]:
@@ -104,9 +105,19 @@ def _require_enough(usable: int) -> None:
         )
 
 
-def inside_cuts(events: Events, space: PhaseSpace) -> np.ndarray:
-    """Which events the space holds. A warning counts the others."""
+def inside_cuts(events: Events, space: PhaseSpace, chosen: bool = True) -> np.ndarray:
+    """Which events the space holds. A warning counts the others.
+
+    Cuts that were found in other events, and not `chosen` for these, may only trim them.
+    """
     inside = torch.cat([space.inside(part) for part in padded_chunks(events, space.layout)]).numpy()
+    size = np.abs(record.weights(events))
+    if not chosen and size[~inside].sum() > MOST_TRIMMED * size.sum() and (~inside).sum() > 3:
+        raise ValueError(
+            f"{size[~inside].sum() / size.sum():.0%} of the events lie outside the cuts of the "
+            f"first fit ({space.cuts}), and could never be generated: train a new model, or "
+            "select model.trainable(events)"
+        )
     if not inside.all():
         warnings.warn(
             f"{int((~inside).sum())} of {len(inside)} events lie outside the model's cuts "
@@ -121,9 +132,9 @@ def training_data(
     usable: np.ndarray | bool,
     layout: Layout,
     old: State | None,
-    new: Callable[[Contents], State],
+    new: Callable[[Contents, Population], State],
 ) -> tuple[State, Data]:
-    """A new state, or the old one with these events' contents; and their data.
+    """A new state, or the old one continued; and the events' data.
 
     Events are encoded when the loop asks for them, so a large sample never is all at once.
     """
@@ -131,13 +142,12 @@ def training_data(
     rows = np.flatnonzero(usable & (signed != 0))
     _require_enough(len(rows))
     content = content_of(events, layout)[:, rows]
-    contents = Contents.of(content, signed[rows])
-    if old is not None and (unseen := old.contents.rows(contents.table()) < 0).any():
-        counts = dict(zip(layout.slots, contents.counts[int(unseen.byte().argmax())], strict=True))
-        raise ValueError(
-            f"the first fit had no events with {counts}: train a new model on all of them"
-        )
-    state = new(contents) if old is None else replace(old, contents=old.contents.updated(contents))
+    contents = Contents.of(content, signed[rows], variances(events)[rows])
+    record.require_spread(signed[rows], "training events")
+    if old is None:
+        state = new(contents, Population.of(events, math.fsum(contents.weights)))
+    else:
+        state = continued(old, events, contents)
     weight = contents.levelled(content, signed[rows])
     return state, Data(weight, lambda chosen: state.columns(events[rows[chosen.numpy()]]))
 

@@ -1,5 +1,7 @@
 """Sampling into many files at once, on any executor."""
 
+import glob
+import itertools
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
@@ -7,16 +9,35 @@ from typing import Any
 import numpy as np
 
 from lhcml.formats.atomic import PathLike, require_writable
-from lhcml.formats.files import write, writer_for
+from lhcml.formats.paths import beside
+from lhcml.formats.reading import iterate
+from lhcml.formats.writing import write, writer_for
 from lhcml.generators.base import Generator
 from lhcml.generators.replicas import shares_of
 from lhcml.workers import Workers
 
 
-def _write(job: tuple[Generator[Any], int, int, Path, dict[str, Any]]) -> Path:
-    model, size, seed, path, options = job
-    write(model.stream(size, seed=seed, **options), path)
+def _write(job: tuple[Generator[Any], int, int, int, Path, dict[str, Any]]) -> Path:
+    model, size, before, seed, path, options = job
+    write(model.stream(size, seed=seed, **options), path, first_event=before + 1)
     return path
+
+
+def _earlier_parts(target: Path) -> list[Path]:
+    """The files that are named like parts of this one. Any that was not generated is refused."""
+    stem, dot, ending = target.name.rpartition(".")
+    found = sorted(target.parent.glob(f"{glob.escape(stem)}_[0-9][0-9][0-9]{dot}{ending}"))
+    for path in found:
+        try:
+            provenance = next(iterate(path, step=1)).attrs.get("provenance") or {}
+        except ValueError:
+            provenance = {}
+        if "checksum" not in provenance:
+            raise FileExistsError(
+                f"{path} is named like a part of {target.name}, but holds no generated events: "
+                "move it, or choose another name"
+            )
+    return found
 
 
 def sample_to_files(
@@ -33,7 +54,8 @@ def sample_to_files(
     """Write `n` events in all to `name_000.root`, `name_001.root` and so on, and return the paths.
 
     Each file follows from the seed and its number, and appears whole or not at all. A job that
-    is run again, as Dask does after a worker dies, therefore loses and repeats no event.
+    is run again, as Dask does after a worker dies, therefore loses and repeats no event. Event
+    numbers run on from file to file, and the parts of an earlier, longer series are removed.
 
     Args:
         model: a trained generator.
@@ -52,8 +74,13 @@ def sample_to_files(
     seeds = np.random.default_rng(seed).choice(2**31, files, replace=False).tolist()
     stem, dot, ending = target.name.rpartition(".")
     paths = [target.with_name(f"{stem}_{k:03d}{dot}{ending}") for k in range(files)]
-    jobs = ((model, *each, options) for each in zip(sizes, seeds, paths, strict=True))
+    earlier, befores = _earlier_parts(target), itertools.accumulate(sizes[:-1], initial=0)
+    jobs = ((model, *each, options) for each in zip(sizes, befores, seeds, paths, strict=True))
     with Workers(
         workers or (1 if model.device.type != "cpu" and not executor else None), executor
     ) as pool:
-        return list(pool.in_order(_write, jobs))
+        written = list(pool.in_order(_write, jobs))
+    for stale in set(earlier) - set(written):
+        stale.unlink()
+        beside(stale).unlink(missing_ok=True)
+    return written

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from lhcml.events import record
+from lhcml.events.books import Books
 from lhcml.events.joining import concatenate
 from lhcml.events.record import Events
 from lhcml.generators.base import Generator
-from lhcml.generators.fitted import Source
+from lhcml.generators.fitted import MET_CONDITIONS, Source
 from lhcml.training import devices
 from lhcml.workers import Workers
 
@@ -43,9 +44,9 @@ def from_each(source_of: Callable[[int], Source], replicas: int) -> Source:
         jobs = zip(
             sources, shares_of(size, replicas), devices.spawn(generator, replicas), strict=True
         )
-        return indexed(
-            devices.side_by_side(lambda source, *x: source(*x), list(jobs), generator.device)
-        )
+        parts = devices.side_by_side(lambda source, *x: source(*x), list(jobs), generator.device)
+        share = float(np.mean([part.attrs.get(MET_CONDITIONS, 1.0) for part in parts]))
+        return record.with_attrs(indexed(parts), **{MET_CONDITIONS: share})
 
     return draw
 
@@ -75,9 +76,13 @@ def trained_member(job: tuple[Generator[Any], Events, list[int], dict[str, Any]]
     # Weights instead of copies, so that no held-out event is also trained on.
     weight = record.weights(events) * random.exponential(size=len(events))
     events = ak.with_field(events, weight, "weight")[random.permutation(len(events))]
-    return copy.deepcopy(model).fit(
+    member = copy.deepcopy(model).fit(
         events, seed=int(random.integers(2**31)), progress=False, **budget
     )
+    # The random weights halve the effective size, but their noise averages out over the members.
+    contents = member._fitted.contents
+    member._fitted.contents = replace(contents, effective=[2 * n for n in contents.effective])
+    return member
 
 
 def bootstrap(
@@ -104,6 +109,7 @@ def bootstrap(
     record.require_usable(events, "training events")
     if model.history.step:
         raise ValueError("a bootstrap needs an untrained model: its members must start afresh")
+    events = Books.of(events).onto(events)  # one origin for all members
     jobs = ((model, events, [seed, k], budget) for k in range(len(shares_of(0, members))))
     with Workers(workers, executor) as pool:
         return Bootstrap(list(pool.in_order(trained_member, jobs)))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lhcml.events import record
-from lhcml.events.joining import concatenate
+from lhcml.events.joining import end_to_end
 from lhcml.events.record import Events
 from lhcml.generators.fitted import Fitted, Given, Jets, Source
 from lhcml.networks.slot_autoencoder import SLOTS, SlotAutoencoder
@@ -131,7 +131,7 @@ class Slots(Fitted):
                     events if jets is None else events[np.isin(record.count(events, "jets"), jets)]
                 )
                 if sum(map(len, parts)) >= size:
-                    return ak.to_packed(concatenate(parts)[:size])
+                    return ak.to_packed(end_to_end(parts)[:size])
             raise RuntimeError(f"almost no decoded event has {jets} jets")
 
         return draw

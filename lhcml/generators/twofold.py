@@ -11,7 +11,7 @@ from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.generators.channelled import Autoregressive
 from lhcml.generators.density import Density
-from lhcml.generators.fitted import Given, Jets, Source
+from lhcml.generators.fitted import Jets
 from lhcml.generators.presets import TWO_FOLD_PRESETS, Preset, named
 from lhcml.networks.twofold import TwoFoldTransformer
 from lhcml.phasespace.contents import Contents
@@ -93,19 +93,24 @@ class TwoFoldGPT(Autoregressive):
         steps = range(1, jets - top + 1)
         content = torch.cat([table, *(table[:, fullest] + k * one_more for k in steps)], 1)
         weights = np.concatenate([weights, *(weights[fullest] * go_on**k for k in steps)])
-        contents = Contents.of(content[:, torch.from_numpy(weights > 0)], weights[weights > 0])
+        # The further jets are known no better than the last ones that were seen.
+        effective = np.array(density.contents.effective)
+        effective = np.concatenate([effective, *(effective[fullest] for _ in steps)])
+        used = weights > 0
+        variance = weights[used] ** 2 / effective[used]
+        contents = Contents.of(content[:, torch.from_numpy(used)], weights[used], variance)
         return replace(
             density,
             layout=space.layout,
             contents=contents,
             network=network.to(self.device).eval(),
             space=space,
+            extrapolated=sum(contents.weights) / sum(np.clip(density.contents.weights, 0, None))
+            - 1,
         )
 
-    def _source(self, jets: Jets, given: Given | None) -> Source:
-        return self._reaching(0 if jets is None else int(np.max(jets, initial=0))).source(
-            jets, given
-        )
+    def _covering(self, jets: Jets) -> Density:
+        return self._reaching(0 if jets is None else int(np.max(jets, initial=0)))
 
     def log_prob(self, events: Events) -> np.ndarray:
         """The log density of each event, in the measure of `JetGPT.log_prob`.
@@ -117,8 +122,7 @@ class TwoFoldGPT(Autoregressive):
         jets = record.count(events, "jets")
         if (beyond := (jets > top) & (jets <= top + MOST_BEYOND)).any():
             density = self._reaching(int(jets[beyond].max()))
-            scale = sum(density.contents.weights) / self.total_weight
-            result[beyond] = density.log_prob(events[beyond]) + np.log(scale)
+            result[beyond] = density.log_prob(events[beyond]) + np.log1p(density.extrapolated)
         return result
 
     @classmethod

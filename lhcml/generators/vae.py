@@ -13,10 +13,12 @@ import torch
 from torch import Tensor
 
 from lhcml.events import record
-from lhcml.events.joining import concatenate
+from lhcml.events.cutflow import CutFlow
+from lhcml.events.joining import end_to_end
+from lhcml.events.population import Population
 from lhcml.events.record import Events
 from lhcml.generators import preparation
-from lhcml.generators.channelled import ChannelGenerator, require_stored
+from lhcml.generators.channelled import ChannelGenerator, require_stored, stored_sample
 from lhcml.generators.fitted import Given, Jets, Source
 from lhcml.generators.presets import VAE_PRESETS, Preset, named
 from lhcml.generators.slots import Slots
@@ -64,10 +66,17 @@ class VAE(ChannelGenerator):
         slots = list(space.layout.slots.values())
         return ChannelAutoencoder(space.channels, slots, self.preset.shape, self.beta, self.alpha)
 
-    def _slots(self, layout: Layout, contents: Contents, scales: Sequence[Any], seed: int) -> Any:
+    def _slots(
+        self,
+        layout: Layout,
+        scales: Sequence[Any],
+        seed: int,
+        contents: Contents,
+        population: Population,
+    ) -> Any:
         with devices.seeded(seed):
             network = SlotAutoencoder(self.preset.shape, self.beta, self.alpha)
-        return Slots(layout, contents, network.to(self.device), *scales)
+        return Slots(layout, contents, network.to(self.device), *scales, population=population)
 
     def _prepare(self, events: Events, seed: int) -> tuple[Any, Data]:
         if not self._slotted:
@@ -85,7 +94,7 @@ class VAE(ChannelGenerator):
             True,
             layout,
             self._state,
-            lambda contents: self._slots(layout, contents, Slots.scales(events, layout), seed),
+            lambda *sample: self._slots(layout, Slots.scales(events, layout), seed, *sample),
         )
 
     def _notes(self) -> list[str]:
@@ -178,7 +187,8 @@ class VAE(ChannelGenerator):
     def resimulate(self, events: Events, *, seed: int = 0) -> Events:
         """Encode true events, add the model's noise, and decode: smeared copies, not new events.
 
-        They keep their weights. Plots label them as smeared true events.
+        They keep their weights and yield; `cutflow` counts those that the model cannot take. Plots
+        label them as smeared true events.
         """
         inside, fitted = self._supported(events), self._fitted
         if not inside.any():
@@ -200,7 +210,9 @@ class VAE(ChannelGenerator):
                 smeared = fitted.fill(content, generator, {CODE: (mean, width)})
             parts.append(ak.with_field(smeared, record.weights(part), "weight"))
         provenance = {"model": repr(self), "seed": seed, "resimulated": True}
-        return record.with_attrs(concatenate(parts), provenance=provenance)
+        flow = CutFlow(events)
+        flow.note("inside the model's cuts and object counts", inside)
+        return record.with_attrs(flow.attached(end_to_end(parts)), provenance=provenance)
 
     @torch.no_grad()
     def anomaly_score(self, events: Events) -> np.ndarray:
@@ -230,8 +242,11 @@ class VAE(ChannelGenerator):
         if not self._slotted:
             return super()._state_from(configuration, stored)
         require_stored(lambda: SlotAutoencoder(self.preset.shape, self.beta, self.alpha), stored)
-        layout, contents = Layout(**configuration["layout"]), Contents(**configuration["contents"])
-        return self._slots(layout, contents, (configuration["mean"], configuration["scale"]), 0)
+        layout, scales = (
+            Layout(**configuration["layout"]),
+            (configuration["mean"], configuration["scale"]),
+        )
+        return self._slots(layout, scales, 0, *stored_sample(configuration))
 
 
 class BetaVAE(VAE):

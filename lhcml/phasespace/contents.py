@@ -25,17 +25,19 @@ class Contents:
     effective: list[float]
 
     @classmethod
-    def of(cls, content: Tensor, weight: np.ndarray) -> "Contents":
-        """Tabulate events, none of which has weight 0."""
+    def of(
+        cls, content: Tensor, weight: np.ndarray, variance: np.ndarray | None = None
+    ) -> "Contents":
+        """Tabulate events, none of which has weight 0. Their variances are w² unless given."""
         _, first, row = np.unique(_keys(content).numpy(), return_index=True, return_inverse=True)
-        total, squares = np.bincount(row, weight), np.bincount(row, weight**2)
+        total = np.bincount(row, weight)
+        squares = np.bincount(row, weight**2 if variance is None else variance)
         if total.sum() <= 0:
             raise ValueError(f"the weights sum to {total.sum():g}; a density needs a positive sum")
         if (total <= 0).any():
             warnings.warn(
                 f"{int((total[row] <= 0).sum())} events have object counts whose weights sum to "
-                "0 or "
-                "less; no such events will be generated",
+                "0 or less; no such events will be generated",
                 stacklevel=2,
             )
         return cls(content[:, first].T.tolist(), total.tolist(), (total**2 / squares).tolist())
@@ -49,13 +51,6 @@ class Contents:
         """Contents, (collections, events), in proportion to one share for each row."""
         chosen = shares.to(generator.device).multinomial(max(size, 1), True, generator=generator)
         return self.table().to(generator.device)[:, chosen[:size]]
-
-    def updated(self, other: "Contents") -> "Contents":
-        """This table, with the figures of `other` for the contents that it has."""
-        weights, effective = np.array(self.weights), np.array(self.effective)
-        rows = self.rows(other.table()).numpy()
-        weights[rows], effective[rows] = other.weights, other.effective
-        return Contents(self.counts, weights.tolist(), effective.tolist())
 
     def resampled(self, seed: int) -> "Contents":
         """This table, with weights drawn from within their statistical errors."""

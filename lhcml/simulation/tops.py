@@ -13,9 +13,9 @@ from tqdm.auto import tqdm
 from lhcml.events.columns import MASSES
 from lhcml.events.joining import concatenate
 from lhcml.events.lepton_jets import select_lepton_jets
-from lhcml.events.record import Events
+from lhcml.events.record import Events, with_attrs
 from lhcml.simulation import detector
-from lhcml.simulation.pythia import QUIET, job_seed, version
+from lhcml.simulation.pythia import QUIET, job_seed, simulated, version
 from lhcml.simulation.tops_driver import PARTONS, Job, Truth, run
 from lhcml.workers import Workers
 
@@ -116,31 +116,40 @@ def stop(events: int, stop_mass: float = 600.0, neutralino_mass: float = 200.0) 
 
 def simulate(slices: list[Slice], seed: int, energy: float, workers: Workers, bar: tqdm) -> Events:
     """Fill each slice. Its weights sum to the cross section, in pb, of what passes."""
-    parts, cards, cross_sections = [], [], {}
+    parts, totals, cards, cross_sections = dict[Any, list[Events]](), dict[Any, float](), [], {}
     for index, piece in enumerate(slices):
         piece = replace(piece, card=(*QUIET, f"Beams:eCM = {energy}", *piece.card))
-        found, cross_section, share = _fill(piece, (seed, index), workers, bar)
+        found, cross_section = _fill(piece, (seed, index), workers, bar)
         cards.append(list(piece.job(0, 0).card))
         if piece.mass is not None:
             found["mass"] = np.full(len(found), float(piece.mass))
             found["label"] = np.full(len(found), int(piece.mass > 0), np.int32)
         if piece.mass:
-            cross_sections[f"{piece.mass:g}"] = cross_section / share
-            found["weight"] = found["weight"] * (share / cross_section)  # a search's unit: 1 pb
-        parts.append(found)
+            cross_sections[f"{piece.mass:g}"] = cross_section
+            found["weight"], cross_section = found["weight"] / cross_section, 1.0  # a search's unit
+        parts.setdefault(piece.mass, []).append(found)
+        totals[piece.mass] = totals.get(piece.mass, 0.0) + cross_section
     provenance: dict[str, Any] = {"generator": version(), "cards": cards, "seed": seed}
     provenance["detector"] = {name: asdict(x) for name, x in detector.RESPONSES.items()}
     if slices[0].spectrum:
         provenance["spectrum"] = slices[0].spectrum
     if cross_sections:
         provenance["cross_sections"] = cross_sections  # σ(Z′) B(tt̄) in pb, by mass
-    return ak.Array(concatenate(parts).layout, attrs={"provenance": provenance})
+    samples = [with_books(concatenate(parts[m]), m, totals[m], provenance) for m in parts]
+    return with_attrs(concatenate(samples), provenance=provenance)
 
 
-def _fill(
-    piece: Slice, key: tuple[int, int], workers: Workers, bar: tqdm
-) -> tuple[Events, float, float]:
-    """A slice's weighted events, the cross section of its open decays, and their share."""
+def with_books(
+    events: Events, mass: float | None, cross_section: float, provenance: Mapping[str, Any]
+) -> Events:
+    """The events of one process, which has this cross section for all decays."""
+    state = f"Z′ of {mass:g} GeV" if mass else "stops" if "spectrum" in provenance else "top pairs"
+    facts = {} if mass is None else {"mass": float(mass)}
+    return simulated(events, [state], provenance, 0.0 if mass else 0.02, cross_section, **facts)
+
+
+def _fill(piece: Slice, key: tuple[int, int], workers: Workers, bar: tqdm) -> tuple[Events, float]:
+    """A slice's weighted events, and its cross section for all decays."""
     parts: list[Events] = []
     cross_sections, collisions, found = [], 0, 0
     charges = 2 if piece.select else 1
@@ -156,4 +165,4 @@ def _fill(
     rows = np.random.default_rng(key).permutation(found)[: piece.wanted]  # mixes the charges
     events, cross_section = ak.to_packed(concatenate(parts)[rows]), float(np.mean(cross_sections))
     events["weight"] = np.full(len(rows), cross_section * found / collisions / len(rows))
-    return events, cross_section, charges * truth.open_share
+    return events, cross_section / (charges * truth.open_share)

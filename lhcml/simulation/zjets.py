@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -17,7 +18,7 @@ from lhcml.events.record import (
     make_events,
     with_attrs,
 )
-from lhcml.simulation.pythia import QUIET, job_seed, version
+from lhcml.simulation.pythia import QUIET, job_seed, simulated, version
 from lhcml.simulation.zjets_driver import Batch, Job, run
 from lhcml.workers import Workers
 
@@ -69,10 +70,14 @@ class _Sample:
         self.luminosity += batch.luminosity
         return len(self.parts[-1])
 
-    def weighted(self) -> Events:
+    def weighted(self, settings: Mapping[str, Any]) -> Events:
+        """The events, with weights that sum to their cross section."""
         events = concatenate(self.parts)
         events["weight"] = np.full(self.wanted, self.found / self.luminosity / self.wanted)
-        return events
+        states = range(MOST_JETS + 1) if self.jets is None else [self.jets]
+        return simulated(
+            events, [f"Z + {n} jets" for n in states], settings, error=1 / self.found**0.5
+        )
 
 
 def plan(
@@ -130,7 +135,7 @@ def simulate(
         "seed": seed,
         "jets": {"algorithm": "anti-kT", "radius": radius, "pt": jet_pt, "eta": jet_eta},
     }
-    return with_attrs(concatenate([s.weighted() for s in samples]), provenance=provenance)
+    return with_attrs(concatenate([s.weighted(provenance) for s in samples]), provenance=provenance)
 
 
 def events_of(batch: Batch) -> Events:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from lhcml.classifiers.metrics import Scored
 from lhcml.events import record
+from lhcml.events.oversampling import oversampling
 from lhcml.events.record import Events
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def search_anomalies(
         np.repeat([0, 1], list(map(len, sides))),
         np.concatenate(list(map(record.weights, sides))),
     )
+    ratio = np.concatenate(list(map(oversampling, sides)))
     return AnomalySearch(
-        {name: Scored.of(np.concatenate(x), label, weight) for name, x in scores.items()}
+        {name: Scored.of(np.concatenate(x), label, weight, ratio) for name, x in scores.items()}
     )

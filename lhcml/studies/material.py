@@ -9,7 +9,7 @@ import numpy as np
 
 from lhcml.events import record
 from lhcml.events.record import Events
-from lhcml.events.samples import split
+from lhcml.events.splitting import split
 
 MOST_TEST_EVENTS = 15_000
 

@@ -15,7 +15,7 @@ from lhcml.classifiers.base import Classifier
 from lhcml.classifiers.catalogue import CLASSIFIERS, classifier
 from lhcml.classifiers.metrics import Scored
 from lhcml.classifiers.neural import ParameterisedNetwork, SimpleNetwork
-from lhcml.classifiers.table import at_mass, signal_masses
+from lhcml.classifiers.table import at_mass, signal_masses, with_whole_yield
 from lhcml.classifiers.trees import BoostedTrees
 from lhcml.events.columns import MASSES
 from lhcml.workers import Workers
@@ -252,13 +252,12 @@ class ClassifierComparison:
             [at_mass(part, mass)[["label", "weight"]] for part in (self.train, self.test)]
         )
         totals = luminosity * np.bincount(whole["label"], whole["weight"]) * [1, cross_section]
-        (b, s), passed = (
-            totals * efficiency,
-            scored.weight[~scored.signal & (scored.score > threshold)],
-        )
+        (b, s), rows = totals * efficiency, ~scored.signal & (scored.score > threshold)
+        passed = scored.weight[rows]
         significance = np.nan
         if b > 0 and s >= 0:
-            v = b**2 * (uncertainty**2 + passed @ passed / passed.sum() ** 2)
+            variance = passed**2 @ (1 + scored.oversampling[rows])
+            v = b**2 * (uncertainty**2 + variance / passed.sum() ** 2)
             q = (s + b) * np.log((s + b) * (b + v) / (b**2 + (s + b) * v))
             significance = np.sqrt(max(2 * (q - b**2 / v * np.log1p(v * s / (b * (b + v)))), 0))
         columns = {
@@ -305,9 +304,7 @@ def compare_classifiers(
         raise ValueError("the table has only one class; it needs signal and background")
     if not 0 < test < 1:
         raise ValueError(f"test must be a share between 0 and 1, not {test}")
-    table = table.assign(weight=table.get("weight", 1.0)).sample(
-        frac=1, random_state=seed, ignore_index=True
-    )
+    table = with_whole_yield(table).sample(frac=1, random_state=seed, ignore_index=True)
     size = round(test * len(table))
     comparison = ClassifierComparison(table[size:], table[:size], rows, workers, progress)
     names = [methods] if isinstance(methods, str) else methods

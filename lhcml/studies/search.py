@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from lhcml.events import record
 from lhcml.events.record import Events
-from lhcml.events.samples import split
+from lhcml.events.splitting import split
 from lhcml.generators import preparation
 from lhcml.generators.jetgpt import JetGPT
 from lhcml.phasespace import orders

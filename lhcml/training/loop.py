@@ -93,7 +93,8 @@ class Training:
         checkpoint = None
         if checkpoints is not None:
             start = [*stepper.parameters, *self.batches.held_out, self.batches.data.weight]
-            checkpoint = Checkpoint(checkpoints, (self.recipe, schedule.budget, seed), start)
+            settings = (self.recipe, self.batches.size, schedule.budget, seed)
+            checkpoint = Checkpoint(checkpoints, settings, start)
 
         def report(outcome: str | None) -> None:
             if callback is not None and ranks.own() == 0:
