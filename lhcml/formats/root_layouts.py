@@ -2,17 +2,19 @@
 
 import difflib
 import fnmatch
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import awkward as ak
-import numpy as np
 
 from lhcml.events.record import KINEMATICS
+from lhcml.formats import root_objects, root_tags, root_unit, root_weight
 from lhcml.formats.request import Request
-from lhcml.formats.root_plan import Plan
+from lhcml.formats.root_objects import KINDS, Group
+from lhcml.formats.root_plan import LEPTON_TYPE, OBJECT_FIELDS, Plan, lacking
+from lhcml.formats.root_questions import LONGEST_REFUSAL, Doubt, Questions, clipped, listed
+from lhcml.formats.root_tree import Tree
 
 _OBJECTS = {
     "muons": "muons?|mu",
@@ -21,37 +23,6 @@ _OBJECTS = {
     "jets": "jets?",
     "leptons": "leptons?|lep",
 }
-_FIELDS = {
-    "pt": "pt",
-    "eta": "eta",
-    "phi": "phi",
-    "mass": "mass|m",
-    "px": "px",
-    "py": "py",
-    "pz": "pz",
-    "energy": "e|energy",
-    "charge": "charge|q",
-    "type": "type|pdgid",
-}
-_MET = (  # in order of preference
-    {"pt": "met_pt|met_et|met|missinget.met", "phi": "met_phi|missinget.phi"},
-    {"px": "met_px", "py": "met_py"},
-    {"pt": "pfmet_pt", "phi": "pfmet_phi"},
-    {"pt": "puppimet_pt", "phi": "puppimet_phi"},
-)
-_WEIGHTS = ("genweight", "mcweight", "event.weight", "event_?weight", "evt_?weight", "weight")
-_ATLAS_SCALE_FACTORS = ("scalefactor_pileup", "scalefactor_ele", "scalefactor_muon")
-# The first discriminant that a tree has makes `btag`, at the threshold beside it.
-B_TAGGERS = {
-    "Jet_btagUParTAK4B": 0.1272,  # CMS medium, 2024
-    "Jet_btagPNetB": 0.245,  # CMS medium, 2022
-    "Jet_btagDeepFlavB": 0.2783,  # CMS medium, 2018 legacy
-    "Jet_btagDeepB": 0.4168,  # CMS medium, 2018 legacy
-    "Jet_btagCSVV2": 0.8484,  # CMS medium, 2016
-    "jet_MV2c10": 0.8244273,  # ATLAS 2020, 70%
-    "jet_btag_quantile": 3.5,  # ATLAS 2025, 70%
-}
-_NOT_THE_WEIGHT = re.compile(r"\.|^Weight_size$|^WeightLHEF")
 _PROBE = 100_000
 
 
@@ -91,110 +62,171 @@ def sum_before_skim(file: Any, tree: Any, request: Request) -> float | None:
 def plan(tree: Any, request: Request, own: Mapping[str, str] | None) -> Plan:
     """How to read a tree. `own` is the mapping that one of our files stores."""
     names = _branch_names(tree)
-    if request.unit not in (None, "GeV", "MeV"):
-        raise ValueError(f"unit must be 'GeV' or 'MeV', not {request.unit!r}")
     extra = [request.extra] if isinstance(request.extra, str) else request.extra
-    if own:
-        result = Plan({}, carried=dict(own), own=True)
-        _add_extras(result, extra, names)
-        return result
-    given = {
-        key: [value] if isinstance(value, str) else list(value)
-        for key, value in (request.branches or {}).items()
-    }
-    for name in itertools.chain(*given.values()):
-        if name not in names:
-            raise ValueError(_unknown(name, names))
-    mapped = {key.partition(".")[0] for key in given}
-    found = {
-        key: group
-        for key, group in _recognise(names).items()
-        if key.partition(".")[0] not in mapped
-    }
-    result = Plan(found | {key: group for key, group in given.items() if group})
-    if not result.collections():
-        raise ValueError(
-            "no muons, electrons, photons or jets were recognised among its branches: "
-            f"{', '.join(names[:80])}. "
-            'Name them, as in read(path, branches={"muons.px": ["px1", "px2"], "muons.py": [...], '
-            '"muons.pz": [...], "muons.charge": [...], "jets.pt": "my_pt", ..., "weight": "w"})'
-        )
-    atlas_2020 = "mcWeight" in names and bool({"lep_E", "jet_E", "met_et"} & set(names))
-    result.scale = 1e-3 if request.unit == "MeV" or (atlas_2020 and not request.unit) else 1.0
-    result.unit_is_known = bool(request.unit)
-    if "jets" not in mapped:
-        _add_tags(result, tree, names)
-    if "weight" not in mapped:
-        _add_weights(result, tree, names)
-    _add_extras(result, extra, names)
-    result.check()
+    try:
+        if request.unit not in (None, "GeV", "MeV"):
+            raise ValueError(f"unit must be 'GeV' or 'MeV', not {request.unit!r}")
+        if own:
+            result = Plan({}, carried=dict(own), own=True)
+            _add_extras(result, extra, names)
+        else:
+            foreign = Tree(tree, names)
+            result, lists = _settled(foreign, request)
+            _add_extras(result, extra, names)
+            _place_extras(result, lists, foreign)
+    except ValueError as error:
+        if len(str(error)) > LONGEST_REFUSAL:
+            raise ValueError(clipped(str(error), LONGEST_REFUSAL)) from None
+        raise
     return result
 
 
-def _find(pattern: str, names: Sequence[str]) -> list[str]:
-    matcher = re.compile(pattern, re.IGNORECASE)
-    return list(filter(matcher.fullmatch, names))[:1]
+def _settled(tree: Tree, request: Request) -> tuple[Plan, dict[str, Group]]:
+    """The plan and each list's group, or one error with every question and an answer to all."""
+    questions = Questions(_checked(request.branches or {}, tree))
+    found = root_objects.groups(tree)
+    while True:
+        try:
+            result, lists = _attempt(tree, found, questions.given | questions.answers)
+            break
+        except Doubt as doubt:
+            questions.add(doubt)
+        except ValueError as error:
+            raise ValueError("; ".join([*questions.asked, str(error)])) from None
+
+    def find_scale(first_chunk: Mapping[str, ak.Array]) -> float:
+        tree.first_chunk = first_chunk
+        unit = request.unit or root_unit.unit(result, tree, questions)
+        tree.first_chunk = {}
+        questions.ask()
+        return 1e-3 if unit == "MeV" else 1.0
+
+    if questions.asked or request.unit:
+        result.scale = find_scale({})
+    else:
+        result.find_scale = find_scale
+    return result, lists
 
 
-def _recognise(names: list[str]) -> dict[str, list[str]]:
-    sources: dict[str, list[str]] = {}
-    for collection, prefix in _OBJECTS.items():
-        matcher = re.compile(f"({prefix})[_.]?", re.IGNORECASE)
-        own = list(filter(matcher.match, names))
-        found = {
-            field: _find(f"({prefix})[_.]?({pattern})", own) for field, pattern in _FIELDS.items()
-        }
-        if collection != "leptons":
-            del found["type"]
-        elif any(key.startswith(("muons", "electrons")) for key in sources):
-            continue
-        unneeded = ["energy"] if collection != "jets" or found["mass"] else []
-        unneeded += ["px", "py", "pz"] if found["pt"] and found["eta"] and found["phi"] else []
-        if found["pt"] or found["px"]:
-            kept = [field for field in found if found[field] and field not in unneeded]
-            sources |= {f"{collection}.{field}": found[field] for field in kept}
-    for patterns in _MET:
-        found = {f"met.{field}": _find(pattern, names) for field, pattern in patterns.items()}
-        if all(found.values()):
-            return sources | found
-    return sources
-
-
-def _add_tags(plan: Plan, tree: Any, names: list[str]) -> None:
-    if "jets" not in plan.collections():
-        return
-    if tagger := next((name for name in B_TAGGERS if name in names), None):
-        plan.sources["jets.btag"], plan.tag_threshold = [tagger], B_TAGGERS[tagger]
-    elif flag := _find("jets?[_.]?btag", names):
-        first = np.asarray(ak.flatten(columns(tree, flag, 0, 1)[flag[0]], axis=None))
-        # A flag or Delphes's bit mask is a tag; an unknown discriminant has no working point.
-        if first.dtype.kind in "biu":
-            plan.sources["jets.btag"] = flag
-
-
-def _add_weights(plan: Plan, tree: Any, names: list[str]) -> None:
-    weight = next(filter(None, (_find(pattern, names) for pattern in _WEIGHTS)), None)
-    if weight is None:
-        # NanoAOD's collision data and Delphes have such branches that are not the event's weight.
-        others = [
-            name for name in names if "weight" in name.lower() and not _NOT_THE_WEIGHT.search(name)
-        ]
-        if others and "luminosityBlock" not in names:
+def _checked(branches: Mapping[str, str | Sequence[str]], tree: Tree) -> dict[str, list[str]]:
+    """`branches=` with a list for each key, once its keys and branches are known to exist."""
+    given = {
+        key: [value] if isinstance(value, str) else list(value) for key, value in branches.items()
+    }
+    for key, entries in given.items():
+        kind, dot, part = key.partition(".")
+        if key != "weight" and (kind not in KINDS or (dot and part not in OBJECT_FIELDS)):
             raise ValueError(
-                f"it is unclear whether {', '.join(others[:8])} weight the events: pass "
-                f"branches={{'weight': [{others[0]!r}]}} with the factors to multiply, or [] for "
-                "none"
+                f"branches= has the unknown key {key!r}; keys are 'weight', or one of "
+                f"{', '.join(KINDS)}, alone or with a dot and one of {', '.join(OBJECT_FIELDS)}"
             )
-        return
-    starts = range(0, tree.num_entries, _PROBE)
-    # Collision data and some Delphes files store 0 throughout, which means no weights.
-    if any(
-        ak.any(columns(tree, weight, start, start + _PROBE)[weight[0]] != 0) for start in starts
-    ):
-        factors = _ATLAS_SCALE_FACTORS if weight == ["mcWeight"] else ()
-        plan.sources["weight"] = weight + [
-            name for pattern in factors for name in _find(pattern, names)
-        ]
+        for entry in entries if key not in KINDS else ():
+            name = root_tags.split_cut(entry)[0] if key == root_tags.KEY else entry
+            if name not in tree.names:
+                raise ValueError(_unknown(name, list(tree.names)))
+    return given
+
+
+def _attempt(
+    tree: Tree, found: list[Group], given: dict[str, list[str]]
+) -> tuple[Plan, dict[str, Group]]:
+    """The plan and each list's group, or the first `Doubt` that `given` leaves open."""
+    chosen = {kind: root_objects.named(kind, given[kind], found) for kind in given.keys() & KINDS}
+    for kind in KINDS.keys() - chosen.keys():
+        if momenta := given.get(f"{kind}.pt") or given.get(f"{kind}.px"):
+            chosen[kind] = root_objects.holding(momenta, found)
+    if given.get("leptons") or _is_spelt_out("leptons", given):
+        chosen = {name: [] for name in LEPTON_TYPE} | chosen
+    taken = {name for family in chosen.values() for g in family for name in g.fields.values()}
+    free = [group for group in found if taken.isdisjoint(group.fields.values())]
+    result = Plan({})
+    for kind in KINDS:
+        if kind == "leptons":
+            result.flavours = tuple(
+                name for name in LEPTON_TYPE if not (chosen[name] or _is_settled(name, given))
+            )
+            if not result.flavours:
+                continue
+        if kind not in chosen:
+            chosen[kind] = root_objects.recognised(kind, free, tree)
+        result.sources |= _whole(kind, chosen[kind], given, tree)
+    if "leptons" in result.collections() and "leptons.type" not in result.sources:
+        question = "its leptons have no type (11 or 13): name 'leptons.type', or their flavour"
+        if _is_spelt_out("leptons", given):
+            raise ValueError(question)
+        labels = [group.label for group in chosen["leptons"]]
+        raise Doubt(question, {result.flavours[0]: labels, "leptons": []})
+    if not result.collections():
+        raise ValueError(_nothing_recognised(tree, found))
+    if "jets" in result.collections():
+        if root_tags.KEY not in given:
+            tag = root_tags.recognised(chosen["jets"], found, tree)
+        else:
+            tag = root_tags.given(given[root_tags.KEY], tree) if given[root_tags.KEY] else None
+        if tag:
+            result.tag, result.sources[root_tags.KEY] = tag, tag.branches
+    if weight := given["weight"] if "weight" in given else root_weight.factors(tree):
+        result.sources["weight"] = weight
+    lists = {kind: chosen[kind][0] for kind in result.collections() if len(chosen[kind]) == 1}
+    return result, lists
+
+
+def _is_spelt_out(kind: str, given: dict[str, list[str]]) -> bool:
+    """Whether `branches=` gives a collection's momentum, and so all that is to be read of it."""
+    return kind not in given and (f"{kind}.pt" in given or f"{kind}.px" in given)
+
+
+def _is_settled(kind: str, given: dict[str, list[str]]) -> bool:
+    return kind in given or _is_spelt_out(kind, given)
+
+
+def _whole(
+    kind: str, family: list[Group], given: dict[str, list[str]], tree: Tree
+) -> dict[str, list[str]]:
+    """A collection's branches by field, once they make whole objects."""
+    stated = {
+        part: given[key]
+        for part in OBJECT_FIELDS
+        if (key := f"{kind}.{part}") in given and key != root_tags.KEY
+    }
+    spelt_out = _is_spelt_out(kind, given)
+    fields = root_objects.sources(kind, family, tree) if family and not spelt_out else {}
+    fields = {part: names for part, names in (fields | stated).items() if names}
+    if given.get(kind) == [] or not (fields or family):
+        return {}
+    labels = [group.label for group in family]
+    if missing := lacking(kind, fields):
+        keys = listed(f"'{kind}.{part}'" for part in missing)
+        if spelt_out or not family:
+            raise ValueError(f"{kind} need {keys} in branches= too")
+        raise Doubt(f"{listed(labels)} may be its {kind}, but {keys} must be named", {kind: []})
+    if kind == "jets" and not (fields.keys() | stated.keys()) & {"mass", "energy"}:
+        raise Doubt("its jets have neither a mass nor an energy", {"jets.mass": []})
+    return {f"{kind}.{part}": names for part, names in fields.items()}
+
+
+def _nothing_recognised(tree: Tree, found: list[Group]) -> str:
+    whole = dict.fromkeys(group.label for group in found if not lacking("jets", group.fields))
+    return (
+        "no muons, electrons, photons or jets were recognised among its branches: "
+        f"{listed(tree.names, 12)}. Name them, as in "
+        'branches={"muons.px": ["px1", "px2"], "muons.py": [...], "muons.pz": [...], '
+        '"muons.charge": [...], "jets.pt": "my_pt", ..., "weight": "w"}'
+    ) + (f", or give a collection some of the labels {listed(map(repr, whole))}" if whole else "")
+
+
+def _place_extras(plan: Plan, lists: dict[str, Group], tree: Tree) -> None:
+    """Give `MuonTight.D0` to the muons that were read from `MuonTight`, and keep our own names."""
+    for key, name in list(plan.carried.items()):
+        for kind, group in lists.items():
+            quantity = group.prefix.endswith(("_", ".")) and group.quantity(name)
+            if key == name and quantity and tree.depth(name) == 2:
+                del plan.carried[key]
+                key = f"{kind}.{quantity}"
+                if name not in group.fields.values() and key not in plan.sources:
+                    plan.carried[key] = name
+    for key in plan.carried.keys() & {*KINDS, "weight", root_tags.KEY}:
+        plan.carried[f"{key}_raw"] = plan.carried.pop(key)
 
 
 def _add_extras(plan: Plan, patterns: Sequence[str], names: list[str]) -> None:
