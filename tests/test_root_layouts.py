@@ -199,6 +199,7 @@ DELPHES = ("PT", "Eta", "Phi", "Mass")
         ("jet_{}_NOSYS", "jets"),
         ("Jets.fCoordinates.f{}", "jets"),
         ("mu{}", "muons"),
+        ("tightmu_{}", "muons"),
     ],
 )
 def test_the_only_candidate_for_a_collection_is_read(tree, pattern, kind):
@@ -228,7 +229,7 @@ def test_other_collections_are_left_until_they_are_named(tree):
     branches = kinematics("Muon_") | {"GenMET_pt": [1.0, 2.0], "GenMET_phi": [0.0, 0.0]}
     for name in ("FatJet", "GenJet", "JetAK8", "Tau", "LowPtElectron", "FsrPhoton", "truth_el"):
         branches |= kinematics(f"{name}_", unit=2)
-    path = tree("t", branches | {"sum_jet_pt": [1.0, 2.0], "dphi_met": [1.0, 2.0]})
+    path = tree("t", branches | {"sum_jet_pt": [1.0, 2.0], "dphi_met": [1.0, 2.0], "m_W": [8, 9]})
     assert lhcml.read(path).fields == ["muons", "weight"]
     events = lhcml.read(path, branches={"jets": "GenJet", "met": "GenMET"})
     assert (events.jets.pt[0, 0], events.met.pt[1]) == (80, 2)
@@ -249,6 +250,11 @@ def test_other_collections_are_left_until_they_are_named(tree):
 )
 def test_what_cannot_be_read_as_it_is_is_asked_about(tree, branches, question, fields):
     assert answered(tree("t", JETS | branches), question).fields == [*fields, "weight"]
+
+
+def test_a_flat_tree_s_object_without_a_direction_is_asked_about(tree):
+    branches = flat("mu{n}_{q}", "p", [50.0, 40.0]) | {"mum_pt": [9.0, 9.0]}
+    assert answered(tree("t", branches), "mum may be").muons.pt.tolist() == [[50], [40]]
 
 
 def test_a_missing_field_can_be_named_alone(tree):
@@ -293,6 +299,7 @@ def test_flat_trees_with_a_branch_for_each_object(tree, pattern, ranks):
     [
         ("met_met", "met_phi"),
         ("MET", "METPhi"),
+        ("missing_energy", "missing_energy_phi"),
         ("pfMET", "pfMETphi"),
         ("met_met_NOSYS", "met_phi_NOSYS"),
         ("etmiss", "etmiss_phi"),
@@ -413,6 +420,7 @@ def test_one_answer_settles_an_analysistop_tree(tree):
     [
         {"jet_MV1": [[0.78, 0.79], []]},
         {"jet_btag": [[-1, 1], []]},
+        {"jet_b": [[0, 1], []]},
         {"jet_isB": [[False, True], []], "jet_btagSF": [[0.9, 1.1], []]},
         {"jet_GN2v01": [[0.1, 3.0], []], "jet_GN2v01_FixedCutBEff_77_select": [[0, 1], []]},
         {"Jet_btag": [[1.7, 1.8], []], "Jet_ID": [[True, True], []]}

@@ -199,7 +199,11 @@ def _whole(
         keys = listed(f"'{kind}.{part}'" for part in missing)
         if spelt_out or not family:
             raise ValueError(f"{kind} need {keys} in branches= too")
-        raise Doubt(f"{listed(labels)} may be its {kind}, but {keys} must be named", {kind: []})
+        short = [group.label for group in family if lacking(kind, group.fields)]
+        raise Doubt(
+            f"{listed(short or labels)} may be its {kind}, but {keys} must be named",
+            {kind: [label for label in labels if short and label not in short]},
+        )
     if kind == "jets" and not (fields.keys() | stated.keys()) & {"mass", "energy"}:
         raise Doubt("its jets have neither a mass nor an energy", {"jets.mass": []})
     return {f"{kind}.{part}": names for part, names in fields.items()}

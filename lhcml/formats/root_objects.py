@@ -23,7 +23,7 @@ KINDS = {
     "met": "met",
 }
 _KIND = re.compile("|".join(f"(?P<{kind}>{words})" for kind, words in KINDS.items()))
-_LETTERS = {"l": "leptons", "e": "electrons", "j": "jets"}
+_LETTERS = {"l": "leptons", "e": "electrons", "j": "jets", "y": "photons"}
 _FIELDS = {
     "pt": ("pt",),
     "eta": ("eta",),
@@ -44,7 +44,12 @@ _MET_FIELDS = {
 }
 _MOMENTUM = re.compile(r"(fCoordinates\.f)?p[tx]", re.IGNORECASE)
 _MET_PART = re.compile(r"phi|(m?p|e)?x|pt|(?<=[_.])m?et|$", re.IGNORECASE)
-_MISSING = re.compile(r"miss(ing)? ?(et|pt)\b|(et|pt) ?miss(ing)?\b|^miss(ing)?$")
+_MISSING = re.compile(r"miss(ing)? ?(et|pt|energy|e)\b|(et|pt) ?miss(ing)?\b|^miss(ing)?$|^m et\b")
+# Words run together, as in "tightmu" and "mup".
+_JOINED = re.compile(
+    r"(muon|electron|photon|lepton|jet)s?|met\b|\b(mu|el|lep)(?=([pm]|plus|minus)\b)"
+    r"|(?:(?<=tight)|(?<=loose)|(?<=good)|(?<=lead)|(?<=reco))(mu|ele?|lep|pho?)\b"
+)
 _WHOLE_VECTOR = re.compile(
     r"(.+?)[_.]?(p4|t?lv|4vec)|(muon|electron|photon|jet|lepton)s?", re.IGNORECASE
 )
@@ -59,8 +64,8 @@ _OTHER = re.compile(
     r"|hlt|l 1|di\b|rc\b|vr\b)|(ak|kt) (8|1\d)\b"
 )
 _RANK = re.compile(
-    r"\b((sub ?)*lead(ing)?|first|second|third|fourth|plus|minus|pos|neg)\b|(?<!k )(?<!kt )\b\d+$"
-    r"|^\d+\b"
+    r"\b((sub ?)*lead(ing)?|first|second|third|fourth|plus|minus|pos|neg|p|m)\b"
+    r"|(?<!k )(?<!kt )\b\d+$|^\d+\b"
 )
 
 
@@ -106,7 +111,7 @@ def _meaning(label: str) -> tuple[str | None, str]:
     """The kind of object that a label names, and its other words."""
     text = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=\d)(?=\D)|(?<=\D)(?=\d)", " ", label).lower()
     text = _MISSING.sub(" met ", " ".join(text.split()))
-    words = re.sub(r"((muon|electron|photon|lepton|jet)s?|met\b)", r" \1 ", text).split()
+    words = _JOINED.sub(r" \g<0> ", text).split()
     kinds = {word: str(found.lastgroup) for word in words if (found := _KIND.fullmatch(word))}
     if not kinds and (letter := _RANK.sub("", " ".join(words)).strip()) in _LETTERS:
         kinds = {letter: _LETTERS[letter]}

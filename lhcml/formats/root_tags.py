@@ -22,9 +22,10 @@ _PUBLIC = (
 )
 # Matched against names without case and separators.
 _ALIKE = re.compile(
-    r"btag|isb(jet)?$|(is)?bjet$|(is)?tagged|bdisc|bscore|bprob|probb$|ftag|csv|cmva|mv[12]|dl1"
+    r"btag|^(jets?\d*)?(b|tag)$|isb(jet)?$|(is)?bjet$|(is)?tagged|bdisc|bscore|bprob|probb$|ftag|csv|cmva|mv[12]|dl1"
     r"|gn[12]|deep(flav|jet|b)|(pnet|particlenet|upart(ak4)?)b"
 )
+_BARE = re.compile(r"b_?tag|is_?b|csv|dl1|mv2|deep", re.IGNORECASE)
 _UNLIKE = re.compile(
     r"(?<!i)sf|weight(?!bin)|eff(?!_?\d)|scale|(tau|top|[cwzh])tag|truth|true|link"
 )
@@ -101,7 +102,7 @@ def _elsewhere(
 ) -> list[str]:
     """Tags without the jets' prefix, and collections of b jets."""
     depth = max((tree.depth(name) for group in jets for name in group.fields.values()), default=2)
-    bare = [name for name in alike if _ALIKE.match(squashed(name)) and tree.depth(name) == depth]
+    bare = [name for name in alike if _BARE.match(name) and tree.depth(name) == depth]
     return bare + [
         group.label
         for group in others

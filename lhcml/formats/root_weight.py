@@ -8,7 +8,7 @@ from lhcml.formats.root_objects import squashed
 from lhcml.formats.root_questions import Doubt, listed
 from lhcml.formats.root_tree import Tree
 
-_ALIKE = re.compile(r"weight|wgh?t|(^|_|evt|event|mc|gen)(w|wt)$", re.IGNORECASE)
+_ALIKE = re.compile(r"weight|wgh?t|_wt$|^(evt|event|mc|gen|total)?_?wt?$", re.IGNORECASE)
 # These three are matched against whole names, without case and separators.
 _GENERATOR = re.compile(r"(gen|mc|mcevent)weight|weightmc(nosys)?")
 _PLAIN = re.compile(r"(event|evt)?weight")
