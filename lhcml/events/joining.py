@@ -11,16 +11,9 @@ from lhcml.events.books import PLACE, REJOINED, Books, plain_attrs
 from lhcml.events.identity import digest
 from lhcml.events.record import COLLECTIONS, OTHERS, Events
 from lhcml.events.tallies import PREFIX
+from lhcml.messages import listed
 
 TRIGGER = re.compile(r"(hlt|l1|dst)_|trig", re.IGNORECASE)
-MOST_NAMED = 8
-
-
-def listed(names: Iterable[str]) -> str:
-    """Names for a message: the first few, and how many more there are."""
-    names = [name[:60] for name in names]
-    more = f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
-    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def field_names(events: Events) -> list[str]:
@@ -37,7 +30,7 @@ def require_same_fields(first: Events, other: Events, names: tuple[str, str]) ->
     have = [set(field_names(events)) for events in (first, other)]
     if have[0] != have[1]:
         only = [
-            f"only {name} has {listed(sorted(own - have[1 - i]))}"
+            f"only {name} has {listed(sorted(own - have[1 - i]), 6)}"
             for i, (name, own) in enumerate(zip(names, have, strict=True))
             if own - have[1 - i]
         ]

@@ -11,12 +11,12 @@ import numpy as np
 
 from lhcml.events import identity, record
 from lhcml.events.books import Books
-from lhcml.events.joining import listed
 from lhcml.events.record import KINEMATICS, OTHERS, Events
 from lhcml.formats import lhe_text, text
 from lhcml.formats.lhe_text import Block
 from lhcml.formats.lhe_weights import Weights
 from lhcml.formats.request import Opened, Request
+from lhcml.messages import listed
 
 PARTONS, UNDECAYED = (1, 2, 3, 4, 5, 21), (6, 15, 23, 24, 25)
 # Neutrinos; then the PDG's graviton, dark matter, sneutrinos, lightest neutralino and gravitino.

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lhcml.events import identity, record
-from lhcml.events.joining import Joint, listed
+from lhcml.events.joining import Joint
 from lhcml.events.record import KINEMATICS, Events
 from lhcml.formats import checksums, notes
 from lhcml.formats.request import Opened, Request
+from lhcml.messages import listed
 
 NOTES, AWKWARD_ATTRS = b"lhcml", b"AWKWARD_ATTRS"
 

@@ -15,6 +15,8 @@ from lhcml.events.tallies import Tally, Unknown
 from lhcml.formats import mixing
 from lhcml.formats.paths import ENDINGS, Listed, Paths, each_once, ending
 from lhcml.formats.request import Opened, Request
+from lhcml.formats.root_questions import LONGEST_REFUSAL
+from lhcml.messages import clipped
 
 MATCHED = "@matched"  # the files that a pattern brought, which no write of their events replaces
 OPTIONS = {"root": ("extra", "tree", "branches", "unit"), "lhe": ("invisible",)}
@@ -39,7 +41,9 @@ def read(
         extra: further ROOT branches, by name or pattern, such as `["HLT_IsoMu*", "Muon_tightId"]`.
         tree: the ROOT tree, where a file has several.
         branches: for ROOT trees with other names, a mapping such as
-            `{"muons.px": ["px1", "px2"], "weight": "w", ...}`.
+            `{"muons.px": ["px1", "px2"], "weight": "w", ...}`. A collection may also name its
+            branches' prefix, as in `{"muons": "MuonTight"}`; a tag its cut, as in
+            `{"jets.btag": "jet_DL1r > 2.2"}`; and `[]` means none.
         unit: "GeV" or "MeV", for ROOT trees whose format does not say.
         combine: "average" for LHE files that are runs of one process, or "add" for different
             processes, where the files do not tell.
@@ -153,6 +157,6 @@ def _named(path: Path) -> Iterator[None]:
         cause = (
             str(error)
             if type(error) in (ValueError, Unknown)
-            else f"it is truncated, damaged or of another format ({str(error)[:300]})"
+            else f"it is truncated, damaged or of another format ({error})"
         )
-        raise ValueError(f"cannot read {path}: {cause}") from error
+        raise ValueError(f"cannot read {path}: {clipped(cause, LONGEST_REFUSAL)}") from error

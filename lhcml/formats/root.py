@@ -11,12 +11,13 @@ import uproot
 
 from lhcml.events import identity, record
 from lhcml.events.books import Books
-from lhcml.events.joining import Joint, listed
+from lhcml.events.joining import Joint
 from lhcml.events.record import COLLECTIONS, OTHERS, Events
 from lhcml.formats import checksums, notes, root_layouts, root_sums
 from lhcml.formats.atomic import Kind
 from lhcml.formats.request import SOURCE, Opened, Request
 from lhcml.formats.root_plan import Plan
+from lhcml.messages import listed
 
 TREE, RUNS, NOTES = "Events", "Runs", "lhcml"
 KNOWN_TREES = ("events", "delphes", "mini", "analysis")
@@ -130,7 +131,7 @@ def _tree_name(file: Any, wanted: str | None) -> str:
             f"it has no tree {wanted!r}" if wanted else "it is unclear which tree holds the events"
         )
         raise ValueError(
-            f"{problem}; pass tree= with one of [{listed(map(repr, trees))}]"
+            f"{problem}; pass tree= with one of [{listed(map(repr, trees), 10)}]"
             if trees
             else "it holds no TTree or RNTuple"
         )

@@ -9,11 +9,11 @@ import numpy as np
 
 from lhcml.events.books import Books, counted, effective, source
 from lhcml.events.identity import digest
-from lhcml.events.joining import listed
 from lhcml.events.population import ASK
 from lhcml.events.processes import Process
 from lhcml.events.tallies import Tally
 from lhcml.formats.root_layouts import branch_names
+from lhcml.messages import listed
 
 ATLAS_SUMS = ("SumWeights", "sum_of_weights")
 ATLAS_CROSS_SECTIONS = (("XSection",), ("xsec", "filteff", "kfac"))  # factors, in pb
