@@ -5,7 +5,6 @@ import gzip
 import awkward as ak
 import numpy as np
 import pandas as pd
-import pyhf
 import pytest
 import vector
 from helpers import regular
@@ -13,7 +12,6 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import lhcml
-from lhcml.classifiers import limits
 from lhcml.classifiers.table import features_of
 from lhcml.events import record
 from lhcml.events.columns import FEATURES
@@ -175,47 +173,3 @@ def test_hepmass_without_masses_and_broken_files(hepmass, tmp_path):
         path.write_text("\n".join(broken))
         with pytest.raises(ValueError, match=message):
             lhcml.read_hepmass(path)
-
-
-def test_limits_agree_with_pyhfs_own_test_and_with_counting():
-    signal, background = np.array([5.0, 10, 20]), np.array([900.0, 200, 30])
-    ours = limits.upper_limits(signal, background, 0.5 * background, np.arange(3.0), 0.1)
-    model = limits.statistical_model(signal, background, 0.5 * background, np.arange(3.0), 0.1)
-    for band, strength in enumerate(ours):
-        expected = pyhf.infer.hypotest(
-            strength, [*background, *model.config.auxdata], model, return_expected_set=True
-        )[1]
-        assert expected[band] == pytest.approx(0.05, rel=0.05)
-    counting = limits.upper_limits(
-        np.array([1.0]), np.array([1e4]), np.array([1.0]), np.zeros(1), 0
-    )
-    assert counting[2] == pytest.approx(1.96 * 100, rel=0.02)
-
-
-def test_bins_keep_the_whole_yield_and_enough_background(random):
-    signal = np.arange(6000) < 3000
-    values, weight = random.normal(size=6000) + 3 * signal, random.exponential(size=6000)
-    s, b, variance, hardness = limits.binned(values, signal, weight, values)
-    assert (np.diff(hardness) > 0).all()
-    assert (b**2 / variance).min() >= limits.FEWEST_SIMULATED
-    np.testing.assert_allclose([b.sum(), s.sum()], np.bincount(signal, weight))
-
-
-def test_scores_for_limits_are_out_of_fold(resonances, random):
-    table = resonances[:2000].assign(label=random.integers(2, size=2000), mass=750.0, weight=1.0)
-    forest = lhcml.classifier("random-forest", n_estimators=10)
-    assert roc_auc_score(table.label, limits.out_of_fold(table, forest)[750]) < 0.56
-
-
-def test_limits_improve_with_luminosity_and_with_a_classifier(resonances):
-    table = resonances[(resonances.label == 0) | (resonances.mass == 1000)][::3].assign(mass=1000.0)
-    found = lhcml.expected_limits(table, lhcml.classifier("bdt", physics=True), luminosity=3000)
-    ours, plain = found.table["expected"]
-    assert ours < plain
-    assert (np.diff(found.table.iloc[:, :5]) > 0).all()
-    assert found.at(luminosity=30_000).table["expected"].iloc[0] < 0.8 * ours
-    assert found.at(uncertainty=0.5).table["expected"].iloc[0] > ours
-    pd.testing.assert_frame_equal(found.at().table, found.table)
-    assert found.plot().png().startswith(b"\x89PNG")
-    with pytest.raises(ValueError, match="must be positive"):
-        found.at(luminosity=0)

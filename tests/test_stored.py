@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import awkward as ak
 import numpy as np
 import pytest
+from helpers import yield_of
 
 import lhcml
+from lhcml.events.oversampling import oversampling
 
 STORED = Path(__file__).parent / "stored"
 
@@ -35,3 +38,35 @@ def test_format_1_study():
     study = lhcml.studies.load(STORED / "study_v1.json.gz")
     assert study.table.loc[("thesis", "fix4"), "seeds"] == 1
     assert study.histograms("m_ll", ["fix4"])["fix4"].sum(flow=True).value == 15_000
+
+
+def test_format_3_model():
+    model = lhcml.load(STORED / "model_v3.safetensors", device="cpu")
+    expected = ak.sum(lhcml.datasets.zjets(0)[:500].weight)  # it saw one side of their split
+    assert yield_of(model.sample(10), luminosity=1) == pytest.approx(expected)
+
+
+def test_an_older_model_asks_for_its_efficiency():
+    model = lhcml.load(STORED / "model_v1.safetensors", device="cpu")
+    generated = model.sample(20, seed=0)
+    assert yield_of(generated[:10], like=model) == pytest.approx(model.total_weight / 2)
+    with pytest.raises(ValueError, match="sum_of_weights="):
+        yield_of(generated)
+    told = {"cross_section": 8, "luminosity": 1, "sum_of_weights": 4 * model.total_weight}
+    assert yield_of(generated, **told) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("name", ["v1_*.parquet", "v2.root", "v2.parquet", "v2.npy"])
+def test_selected_events_keep_their_sums(name):
+    expected = lhcml.select_zjets(ak.Array(lhcml.datasets.zjets(1)[:30].layout))
+    events = lhcml.read(STORED / f"selected_{name}")
+    assert yield_of(events) == pytest.approx(1000 * len(events) / 30)
+    np.testing.assert_allclose(lhcml.cutflow(events), lhcml.cutflow(expected))
+
+
+def test_generated_events_of_format_1_keep_their_training_size():
+    events = lhcml.read(STORED / "generated_v1.parquet")
+    jets = np.asarray(ak.num(events.jets))
+    expected = np.bincount(jets)[jets] / 1500  # its model saw so many of each multiplicity
+    np.testing.assert_allclose(oversampling(events[:5]), expected[:5])
+    assert events.attrs["provenance"]["seed"] == 0

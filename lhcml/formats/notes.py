@@ -70,7 +70,7 @@ def opened(
         run = outside_run(name, trained_on, passes[0])
         gain = max(books.events_read() / max(size, 1), 1)  # a selection has left so few
         run.facts["oversampling"] = [gain * ratio for ratio in run.facts["oversampling"]]
-        total = books.summary()["sum_of_weights"] or 1.0
+        total = books.summary().get("sum_of_weights") or 1.0
         doubt = OLD_GENERATOR + f" (it was {total:.9g} when they were generated)" * bool(
             books.all("sum")
         )
