@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import lhcml
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# Each test worker has one core, so jobs run in it unless a test asks for more workers.
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 

@@ -8,7 +8,8 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
-SMALL = {"07": "MINUTES, EVENTS, PRESET = 0.03, 7000, 'default'", "05": "THINNING = 50"}
+USUAL = "MINUTES, EVENTS = 0.01, 4000"
+SMALL = {"07": "MINUTES, EVENTS, PRESET = 0.02, 7000, 'default'", "05": "THINNING = 50"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
@@ -17,7 +18,7 @@ def test_notebook_runs(path, tmp_path):
     (parameters,) = (
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])
     )
-    parameters.source = SMALL.get(path.name[:2], "MINUTES, EVENTS = 0.05, 4000")
+    parameters.source = SMALL.get(path.name[:2], USUAL)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         pictures = sum("image/png" in output.get("data", {}) for output in cell.outputs)

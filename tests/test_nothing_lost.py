@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from concurrent.futures import Future
 from pathlib import Path
 
 import awkward as ak
@@ -70,18 +69,9 @@ def test_an_interrupted_training_leaves_the_old_model(model, mixed, command, mon
     assert lhcml.load("model.interrupted.safetensors").history.step[-1] < 9
 
 
-class InPlace:
-    """An executor that starts no process."""
-
-    def submit(self, run, job):
-        future = Future()
-        future.set_result(run(job))
-        return future
-
-
 def test_a_series_of_files_replaces_the_whole_last_one(model, mixed):
     for files in (4, 2):
-        lhcml.sample_to_files(model, 41, "z.root", files=files, executor=InPlace())
+        lhcml.sample_to_files(model, 41, "z.root", files=files, workers=1)
     paths = sorted(map(str, Path().iterdir()))
     assert paths == ["z_000.root", "z_001.root"]
     numbers = uproot.concatenate(dict.fromkeys(paths, "Events"), ["event"])["event"]
@@ -89,7 +79,7 @@ def test_a_series_of_files_replaces_the_whole_last_one(model, mixed):
     assert yield_of(lhcml.read(paths), like=model) == pytest.approx(ak.sum(mixed.weight))
     lhcml.write(mixed[:5], "z_007.root")
     with pytest.raises(FileExistsError, match=r"z_007\.root .* holds no generated events"):
-        lhcml.sample_to_files(model, 41, "z.root", files=2, executor=InPlace())
+        lhcml.sample_to_files(model, 41, "z.root", files=2, workers=1)
 
 
 def test_each_file_is_read_once():

@@ -206,3 +206,9 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_dies(model, tmp_p
     (label,) = study.add_live(fit, progress=False)
     there, here = study.runs.set_index("label").loc[label, "NLL"]
     assert there == pytest.approx(here, abs=1e-3)
+
+
+def test_ctrl_c_ends_the_jobs_of_a_single_worker(mixed, monkeypatch):
+    monkeypatch.setattr("lhcml.training.stepper.Stepper.step", lambda _: signal.raise_signal(2))
+    with pytest.raises(KeyboardInterrupt):
+        lhcml.bootstrap(lhcml.JetGPT(), mixed[:200], members=2, steps=5, workers=1)

@@ -154,3 +154,26 @@ def test_the_weights_of_rare_objects_do_not_diverge():
     """One event in thousands has a tenth jet, so its network goes many steps with no gradient."""
     model = lhcml.JetGPT().fit(lhcml.datasets.top_pairs()[:4000], steps=30, progress=False)
     assert max(model.history.training) < 45
+
+
+def test_a_checkpoint_of_another_batch_size_is_not_resumed(mixed, tmp_path, monkeypatch):
+    """As when a training moves from a CPU to a GPU: an epoch then has fewer steps."""
+
+    def late(progress):
+        if progress.spent > 0.7 and not progress.outcome:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("lhcml.training.loop.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("lhcml.training.loop.REPORT_SECONDS", 0)
+    options, start = {"epochs": 1, "checkpoints": tmp_path}, Batches.__init__
+    assert lhcml.JetGPT().fit(mixed[:1500], progress=late, **options).outcome == "interrupted"
+
+    def larger(self, *arguments):
+        start(self, *arguments)
+        self.size *= 4
+
+    monkeypatch.setattr(Batches, "__init__", larger)
+    resumed, fresh = (
+        lhcml.JetGPT().fit(mixed[:1500], progress=False, **x) for x in (options, {"epochs": 1})
+    )
+    assert resumed.history.validation == fresh.history.validation

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
-from scipy import stats
 
 from lhcml.events.population import Population
 from lhcml.events.record import Events
@@ -48,7 +47,9 @@ def continued(old: State, events: Events, new: Contents) -> State:
 
 
 def _differ(a: np.ndarray, a_size: np.ndarray, b: np.ndarray, b_size: list[float]) -> bool:
+    from scipy import special  # sampling starts sooner without it
+
     p, q = a / a.sum(), b / b.sum()
     variance = np.abs(p) * (np.abs(p) / a_size.clip(1) + np.abs(q) / np.clip(b_size, 1, None))
     chi2 = np.sum((p - q) ** 2 / variance.clip(1e-300))
-    return len(p) > 1 and bool(stats.chi2.sf(chi2, len(p) - 1) < CHANCE)
+    return len(p) > 1 and bool(special.chdtrc(len(p) - 1, chi2) < CHANCE)

@@ -73,5 +73,5 @@ def simulate(
         raise ValueError(f"the energy, in GeV, must be at least 500, not {energy}")
     plan, module = PROCESSES[process](events, **options), zjets if process == "zjets" else tops
     bar = tqdm(total=sum(part.wanted for part in plan), unit=" events", disable=not progress)
-    with bar, Workers(workers, executor) as pool:
+    with bar, Workers(workers, executor, noisy=True) as pool:
         return module.simulate(plan, seed, energy, pool, bar)
