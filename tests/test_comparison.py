@@ -48,7 +48,7 @@ def planted(three_jets):
 def test_true_events_pass_every_measure(planted):
     for name in ("Train", "honest"):
         row = planted.summary[name]
-        assert abs(row["AUC"] - 0.5) < 3.5 * row["AUC error"] < 0.015
+        assert abs(row["AUC"] - 0.5) < 3.5 * row["AUC error"] < 0.017
         assert abs(row["FPD"]) < 5 * row["FPD error"]
         assert abs(row["KPD"]) < 4 * row["KPD error"]
         assert 0.85 < row["mean χ²/bin"] < 1.15

@@ -8,9 +8,13 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lhcml.boosting import fit_boosted
+from lhcml.evaluation import copies
 
-FEWEST_EVENTS = 50
+FEWEST_EVENTS, FEWEST_EFFECTIVE = 50, 10
 PERMUTED_EVENTS = 10_000
+# Each fold trains the trees that score the other, so a chance difference that both have counts in
+# both. Their AUCs' correlation is 1 for a linear classifier, and measured for these trees.
+FOLD_CORRELATION = 0.5
 
 
 def auc(score: np.ndarray, is_true: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
@@ -40,12 +44,16 @@ class ClassifierTest:
 
     @classmethod
     def run(
-        cls, features: list[np.ndarray], weights: list[np.ndarray], names: list[str]
+        cls,
+        features: list[np.ndarray],
+        weights: list[np.ndarray],
+        keys: list[np.ndarray],
+        names: list[str],
     ) -> "ClassifierTest":
         """Train on the generated and the true events, given in that order.
 
         An event of negative weight counts for the other class, which keeps the difference between
-        the two densities. The AUC then uses the signed weights.
+        the two densities. The AUC then uses the signed weights. Events of one key share a fold.
         """
         x = np.concatenate(features)
         x[:, np.isnan(x).mean(0) > 1 - 20 / len(x)] = (
@@ -53,7 +61,7 @@ class ClassifierTest:
         )
         is_true = np.repeat([False, True], [len(part) for part in features])
         weight = np.concatenate([w * (len(x) / 2 / w.sum()) for w in weights])
-        fold = np.random.default_rng(0).permutation(len(x)) % 2
+        fold = copies.folds(np.concatenate(keys), 2)
         trees, score = [], np.zeros(len(x))
         for held_out in (fold == 0, fold == 1):
             size = np.abs(weight[~held_out])
@@ -74,7 +82,8 @@ class ClassifierTest:
                 for k in (0, 1)
             ]
         )
-        return float(folds[:, 0].mean()), float(np.hypot(*folds[:, 1]) / 2)
+        error = np.hypot(*folds[:, 1]) / 2 * np.sqrt(1 + FOLD_CORRELATION)
+        return float(folds[:, 0].mean()), float(error)
 
     @property
     def ratio(self) -> np.ndarray:

@@ -12,9 +12,10 @@ import numpy as np
 
 from lhcml.evaluation import histograms
 from lhcml.evaluation.histograms import Values
-from lhcml.evaluation.observables import Function, Observable, custom
+from lhcml.evaluation.observables import Function, Observable, Sample, custom, shared, standard
 from lhcml.evaluation.scores import Scores
 from lhcml.evaluation.uncertainty import with_replica_spread
+from lhcml.evaluation.weights import thinned
 from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.formats import root
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from lhcml.display.style import StyledFigure
 
 AXIS_EVENTS = 100_000  # are enough to choose a histogram's range
-BINS = 40
 
 
 def compare(
@@ -49,6 +49,7 @@ def compare(
         observables: further functions of the events by name, each giving one number an event.
         cuts: overrides the cuts found in the true events, as for `JetGPT`.
         only: a regular expression; the standard observables whose names it matches are kept.
+            "" keeps none, and leaves only `observables`.
         reference_name: the reference's label.
     """
     named = (
@@ -72,7 +73,14 @@ def compare(
                 f"{name} has no {missing[0]}, and {reference_name} has: remove them there, or "
                 "add them here"
             )
-    return Comparison({reference_name: reference, **named}, dict(observables or {}), cuts, only)
+    chosen = {
+        name: observable
+        for name, observable in shared(Sample(reference), list(named.values())).items()
+        if only is None or re.fullmatch(only, name)
+    } | {str(name): custom(name, function) for name, function in (observables or {}).items()}
+    if not chosen:
+        raise ValueError(f"no observable's name matches only={only!r}")
+    return Comparison({reference_name: reference, **named}, chosen, cuts)
 
 
 class Comparison(Scores):
@@ -84,30 +92,50 @@ class Comparison(Scores):
 
     @cached_property
     def multiplicities(self) -> list[int]:
-        """The numbers of jets that every sample has."""
+        """The numbers of jets that every sample has, and at which an observable has a value."""
         counts = (
             set(np.unique(record.count(s.events, "jets")[s.weight > 0]).tolist())
             for s in self.samples.values()
         )
-        return sorted(set.intersection(*counts))
+        common, reference = set.intersection(*counts), self.samples[self.reference]
+        jets, valued = record.count(reference.events, "jets"), set()
+        for observable in self.observables.values():
+            valued |= set(np.unique(jets[~np.isnan(observable.compute(reference))]).tolist())
+            if common <= valued:
+                break
+        return sorted(common & valued)
 
     def select(self, jets: int | None) -> "Comparison":
-        """The comparison of the events with this many jets."""
+        """The comparison of the events with this many jets, in the observables that they have."""
         if jets is None:
             return self
         if jets not in self.multiplicities:
             raise ValueError(
-                f"not every sample has events with {jets!r} jets; all have {self.multiplicities}"
+                f"not every sample has events with {jets!r} jets and a value of an observable; "
+                f"all have {self.multiplicities}"
             )
         if jets not in self._selections:
             events = {
                 name: s.events[record.count(s.events, "jets") == jets]
-                for name, s in self.samples.items()
+                for name, s in self._given.items()
             }
             self._selections[jets] = Comparison(
-                events, self._functions, self._given_cuts, self._only
+                events, self._observables_of(Sample(events[self.reference])), self._given_cuts
             )
         return self._selections[jets]
+
+    def _observables_of(self, part: Sample) -> dict[str, Observable]:
+        """Those that apply to a part of the reference. A fixed count stays only if alone."""
+
+        def valued(observable: Observable) -> bool:
+            return not np.isnan(observable.compute(part)).all()
+
+        usual = standard(part)
+        return {
+            name: observable
+            for name, observable in self.observables.items()
+            if (name in usual if observable.symbol else valued(observable))
+        } or {name: each for name, each in self.observables.items() if valued(each)}
 
     def observable(self, which: str | Function) -> tuple[str, Observable]:
         """An observable's name and definition, from its name or a function of the events."""
@@ -121,27 +149,30 @@ class Comparison(Scores):
             raise ValueError(f"unknown observable {which!r}; the nearest are {', '.join(close)}")
         return which, self.observables[which]
 
+    @cached_property
+    def _axis_events(self) -> tuple[np.ndarray, np.ndarray]:
+        return thinned(self.samples[self.reference].weight, AXIS_EVENTS)
+
     def histogram(
         self,
         observable: str | Function,
-        bins: int = BINS,
+        bins: int | None = None,
         limits: tuple[float, float] | None = None,
     ) -> dict[str, hist.Hist[Any]]:
         """Each sample's weighted histogram.
 
+        By default it has 40 bins over the reference's bulk, or more to resolve a mass peak.
         A generator's variances include its training set's or, if it has any, its replicas' spread.
         """
         name, definition = self.observable(observable)
-        if not 1 <= bins <= 10_000 or (limits and not limits[0] < limits[1]):
+        if (bins is not None and not 1 <= bins <= 10_000) or (limits and not limits[0] < limits[1]):
             raise ValueError(
                 f"bins must lie between 1 and 10,000 and limits must rise; got {bins} and {limits}"
             )
         columns = {key: definition.compute(sample) for key, sample in self.samples.items()}
-        thinned = slice(None, None, len(columns[self.reference]) // AXIS_EVENTS + 1)
-        reference = Values.of(
-            columns[self.reference][thinned], self.samples[self.reference].weight[thinned]
-        )
-        if not len(reference.x):
+        rows, weight = self._axis_events
+        reference = Values.of(columns[self.reference][rows], weight)
+        if len(reference.x) < AXIS_EVENTS // 100:
             reference = Values.of(columns[self.reference], self.samples[self.reference].weight)
         if not len(reference.x):
             raise ValueError(f"no event of {self.reference} has a value of {name}")
@@ -180,7 +211,7 @@ class Comparison(Scores):
         observable: str | Function,
         *,
         jets: int | None = None,
-        bins: int = BINS,
+        bins: int | None = None,
         limits: tuple[float, float] | None = None,
         log: bool = False,
     ) -> "StyledFigure":

@@ -1,110 +1,171 @@
 """Distances between two samples in all observables at once, and the test for copied events.
 
-FPD and KPD follow arXiv:2211.10295. Their errors are the spread over disjoint parts of the samples.
+FPD and KPD are those of arXiv:2211.10295. Each is the squared distance between the samples' means
+of some features, and is estimated without the products of an event with itself, which are its bias.
 """
 
-from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-FRECHET_PARTS, KERNEL_EVENTS, KERNEL_PARTS = 5, 1500, 16
+from lhcml.evaluation.weights import effective, thinned
+
+GROUPS = 40  # of each sample's events, whose scatter gives a distance's error
+FEWEST_EFFECTIVE = 100
+KERNEL_EVENTS, KERNEL_PARTS = 1500, 16
 COPY_PROBES, COPY_QUANTILE = 3000, 0.01
-Weighted = tuple[
-    np.ndarray, np.ndarray
-]  # features (events, observables) in random order, and weights
+# Features (events, observables) in random order, and weights.
+Weighted: TypeAlias = tuple[np.ndarray, np.ndarray]
 
 
-def standardised(x: np.ndarray, like: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
+def standardised(x: np.ndarray, like: Weighted, logarithmic: np.ndarray) -> np.ndarray:
     """Features on the scale of `like`, momenta as logarithms, and 0 where absent."""
-    x, like = (np.where(logarithmic, np.log1p(np.abs(table)), table) for table in (x, like))
-    known = np.ma.masked_invalid(like)
-    spread = known.std(0).filled(1.0)
-    return np.asarray(
-        np.nan_to_num((x - known.mean(0).filled(0.0)) / np.where(spread > 1e-9, spread, 1.0))
-    )
+    x, known = (np.where(logarithmic, np.log1p(np.abs(table)), table) for table in (x, like[0]))
+    share = np.abs(like[1])[:, None] * ~np.isnan(known)
+    share /= share.sum(0).clip(1e-300)
+    mean = np.nansum(share * known, 0)
+    spread = np.sqrt(np.nansum(share * (known - mean) ** 2, 0))
+    return np.asarray(np.nan_to_num((x - mean) / np.where(spread > 1e-9, spread, 1.0)))
 
 
-def _over_parts(
-    measure: Callable[[Weighted, Weighted], float], a: Weighted, b: Weighted, parts: int
-) -> np.ndarray:
-    """The measure between matching parts of equal size."""
-    size = min(len(a[0]), len(b[0])) // parts
-    pieces = [slice(k * size, (k + 1) * size) for k in range(parts)]
-    return np.array(
-        [measure((a[0][rows], a[1][rows]), (b[0][rows], b[1][rows])) for rows in pieces]
-    )
+def _grouped(weight: np.ndarray) -> np.ndarray:
+    """(groups, events): each event's share of the weight, in the row of its group."""
+    member = np.arange(len(weight)) % GROUPS == np.arange(GROUPS)[:, None]
+    return np.asarray(member * (weight / weight.sum()))
 
 
-def _mean_and_error(values: np.ndarray) -> tuple[float, float]:
-    return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
+def _squared_distance(products: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+    """The unbiased squared distance between two samples' mean features, and its variance.
+
+    Args:
+        products: the scalar products of the groups' weighted sums of features, the first sample's
+            groups coming first.
+        shares: each group's share of its sample's weight.
+    """
+    sign = np.repeat([1.0, -1.0], GROUPS)
+    same, others = np.equal.outer(sign, sign), ~np.eye(len(sign), dtype=bool)
+    pairs = np.where(same, 1 - (same @ shares**2)[:, None], -1.0)
+    value = np.sum(products / pairs, where=others)
+    # The error, too, must come from different groups alone: each one's product with itself is
+    # replaced by what the others predict for it.
+    centre = np.eye(len(sign)) - same * shares[:, None]
+    own = np.linalg.lstsq(centre**2, np.diag(centre @ products @ centre.T))[0]
+    residuals = centre @ (products - np.diag(own))
+    noise = 2 * np.sum((residuals @ centre.T) ** 2 / pairs**2)
+    # What a true difference adds to the variance; its estimate holds the noise twice over.
+    slope = 4 * np.sum((residuals @ sign) ** 2 / np.diag(pairs) ** 2) - 2 * noise
+    return float(value), float(noise + max(slope, 0))
 
 
-def frechet(a: Weighted, b: Weighted) -> float:
-    """The squared Fréchet distance between Gaussians with the samples' means and covariances."""
-    means = [w @ x / w.sum() for x, w in (a, b)]
-    first, second = (
-        ((x - mean).T * w) @ (x - mean) / w.sum()
-        for (x, w), mean in zip((a, b), means, strict=True)
-    )
-    values, vectors = np.linalg.eigh(first)
-    root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
-    overlap = np.sqrt(np.linalg.eigvalsh(root @ second @ root).clip(0)).sum()
-    return float(np.sum((means[0] - means[1]) ** 2) + np.trace(first + second) - 2 * overlap)
+def _root(matrix: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray((vectors * np.sqrt(values.clip(0))) @ vectors.T)
+
+
+def _midway(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The covariance halfway along the optimal transport between two Gaussians."""
+    a, b = _root(first), _root(second)
+    left, _, right = np.linalg.svd(b @ a)
+    middle = (a + b @ left @ right) / 2
+    return np.asarray(middle @ middle.T)
+
+
+def _moments(x: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's share of the weight, and its parts of the mean and of the covariance."""
+    grouped = _grouped(weight)
+    centred = x - grouped.sum(0) @ x
+    groups = [(centred[k::GROUPS], grouped[k, k::GROUPS]) for k in range(GROUPS)]
+    return grouped.sum(1), grouped @ x, np.array([(own.T * w) @ own for own, w in groups])
 
 
 def fpd(a: Weighted, b: Weighted) -> tuple[float, float]:
-    """The Fréchet physics distance: its bias falls as 1/N, so halving N extrapolates it away."""
-    if min(len(a[0]), len(b[0])) < 10 * FRECHET_PARTS * a[0].shape[1]:
+    """The Fréchet physics distance, and its error.
+
+    The squared Fréchet distance of two Gaussians is |Δμ|² + Σ ΔCᵢⱼ² / 2(λᵢ + λⱼ), on the axes of
+    the covariance midway between them, whose eigenvalues are λ.
+    """
+    sizes = np.array([effective(a[1]), effective(b[1])])
+    if sizes.min() < FEWEST_EFFECTIVE:
         return np.nan, np.nan
-    return _mean_and_error(
-        _over_parts(
-            lambda x, y: 2 * frechet(x, y) - _over_parts(frechet, x, y, 2).mean(),
-            a,
-            b,
-            FRECHET_PARTS,
-        )
+    shares, means, moments = map(np.array, zip(_moments(*a), _moments(*b), strict=True))
+
+    def distance(covariances: np.ndarray) -> tuple[float, float, float]:
+        """The value, its variance, and the part of the plain ΔC term that is no noise."""
+        variances, axes = np.linalg.eigh(_midway(*covariances))
+        turned = axes.T @ moments @ axes
+        # Negative weights can cancel a variance, which then counts as no smaller than its error.
+        along = np.diagonal(turned, axis1=2, axis2=3)
+        errors = np.linalg.norm(along - shares[..., None] * along.sum(1)[:, None], axis=(0, 1)) / 2
+        variances = np.maximum(variances, errors).clip(1e-12)
+        turned /= np.sqrt(2 * np.add.outer(variances, variances))
+        first, second = (x.reshape(2 * GROUPS, -1) for x in (means, turned))
+        products, plain = second @ second.T, np.sum(np.subtract(*turned.sum(1)) ** 2)
+        real = _squared_distance(products, shares.ravel())[0] / max(plain, 1e-300)
+        return *_squared_distance(products + first @ first.T, shares.ravel()), real
+
+    # Axes that followed one sample's noise would bias the distance, so the covariances that set
+    # them keep only as much of their difference as is real.
+    covariances = moments.sum(1)
+    pooled, real = np.average(covariances, 0, sizes), np.clip(distance(covariances)[2], 0, 1)
+    value, variance, _ = distance(pooled + real * (covariances - pooled))
+    return value, float(np.sqrt(variance))
+
+
+def _mmd(a: Weighted, b: Weighted) -> tuple[float, float]:
+    """The squared maximum mean discrepancy with the kernel (x·y/d + 1)⁴, and its variance."""
+
+    def products(p: Weighted, q: Weighted) -> np.ndarray:
+        kernel = p[0] @ (q[0].T / q[0].shape[1])
+        kernel += 1
+        kernel *= kernel
+        kernel *= kernel
+        return np.asarray(_grouped(p[1]) @ kernel @ _grouped(q[1]).T)
+
+    across = products(a, b)
+    return _squared_distance(
+        np.block([[products(a, a), across], [across.T, products(b, b)]]),
+        np.concatenate([_grouped(weight).sum(1) for _, weight in (a, b)]),
     )
 
 
-def mmd(a: Weighted, b: Weighted) -> float:
-    """The unbiased squared maximum mean discrepancy with the kernel (x·y/d + 1)⁴."""
-
-    def mean_kernel(p: Weighted, q: Weighted) -> float:
-        kernel = np.square(np.square(p[0] @ q[0].T / p[0].shape[1] + 1))
-        if p is q:
-            np.fill_diagonal(kernel, 0)
-        return float(
-            p[1] @ kernel @ q[1] / (p[1].sum() * q[1].sum() - (p[1] @ p[1] if p is q else 0))
-        )
-
-    return mean_kernel(a, a) + mean_kernel(b, b) - 2 * mean_kernel(a, b)
-
-
 def kpd(a: Weighted, b: Weighted) -> tuple[float, float]:
-    """The kernel physics distance."""
-    size = min(len(a[0]), len(b[0]), KERNEL_EVENTS * KERNEL_PARTS)
-    if size < 20 * KERNEL_PARTS:
+    """The kernel physics distance, as the mean over disjoint parts, and its error."""
+    worth = min(effective(a[1]), effective(b[1]))
+    if worth < FEWEST_EFFECTIVE:
         return np.nan, np.nan
-    return _mean_and_error(_over_parts(mmd, (a[0][:size], a[1][:size]), b, KERNEL_PARTS))
+    needed = np.ceil(min(len(a[1]), len(b[1])) / KERNEL_EVENTS)
+    parts = int(min(needed, worth // FEWEST_EFFECTIVE, KERNEL_PARTS))
+    sides = []
+    for x, weight in (a, b):
+        rows, kept = thinned(weight, parts * KERNEL_EVENTS)
+        sides.append([(x[rows[k::parts]], kept[k::parts]) for k in range(parts)])
+    values, variances = np.transpose(list(map(_mmd, *sides)))
+    return float(values.mean()), float(np.sqrt(variances.sum()) / parts)
 
 
-def memorised(
-    generated: Weighted, reference: Weighted, training: np.ndarray
-) -> tuple[float, float]:
+def nearest(probes: np.ndarray, training: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """The distance to the nearest training event; the next one for probes that are its `own`."""
+    index = NearestNeighbors(n_neighbors=min(2, len(training)), algorithm="brute").fit(training)
+    found = index.kneighbors(probes)[0]
+    return np.where(own, found[:, -1], found[:, 0])
+
+
+def memorised(generated: Weighted, reference: Weighted) -> tuple[float, float]:
     """The share of events nearer to a training event than 99% of the reference events are.
 
-    It is 0.01 for an honest generator, and 1 for one that copies.
+    It takes each side's distances and weights, and is 0.01 for an honest generator and 1 for one
+    that copies. The cut comes from |w|; the share is corrected for what it keeps of the signed one.
     """
-    index = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(training)
-    random, distances = np.random.default_rng(0), []
-    for x, weight in (generated, reference):
-        size = np.abs(weight)
-        # Probes follow the weights, so that both sides have the same mix of multiplicities.
-        rows = np.flatnonzero(random.random(len(x)) < size / np.quantile(size[size > 0], 0.99))[
-            :COPY_PROBES
-        ]
-        distances.append(index.kneighbors(x[rows])[0][:, 0])
-    share = float(np.mean(distances[0] < np.quantile(distances[1], COPY_QUANTILE)))
-    variance = share * (1 - share) / len(distances[0]) + COPY_QUANTILE / len(distances[1])
-    return share, float(np.sqrt(variance))
+    if not min(generated[1].sum(), reference[1].sum()) > 0:
+        return np.nan, np.nan
+    cut = np.quantile(
+        reference[0], COPY_QUANTILE, weights=np.abs(reference[1]), method="inverted_cdf"
+    )
+    beyond, variance = [], 0.0
+    for distance, weight in (generated, reference):
+        share, far = weight / weight.sum(), distance >= cut
+        beyond.append(share @ far)
+        expected = COPY_QUANTILE * (1 - COPY_QUANTILE) * share @ share
+        variance += max(share**2 @ (far - beyond[-1]) ** 2, expected)
+    return float(1 - (1 - COPY_QUANTILE) * beyond[0] / beyond[1]), float(np.sqrt(variance))

@@ -10,6 +10,8 @@ import awkward as ak
 import numpy as np
 import vector
 
+from lhcml.evaluation import copies
+from lhcml.evaluation.weights import thinned
 from lhcml.events import record
 from lhcml.events.joining import field_names
 from lhcml.events.record import KINEMATICS, LEPTON_MASS, LETTER, Events
@@ -40,11 +42,20 @@ class Sample:
     def __len__(self) -> int:
         return len(self.weight)
 
-    def subset(self, most: int, seed: int = 0) -> "Sample":
-        """At most this many of the events, in random order."""
-        return Sample(
-            ak.to_packed(self.events[np.random.default_rng(seed).permutation(len(self))[:most]])
-        )
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """A number for each event that its copies share."""
+        return copies.keys(self.events)
+
+    def distinct(self) -> tuple["Sample", np.ndarray]:
+        """The sample with an event's copies as one event, and each event's row in it."""
+        events, rows = copies.merged(self.events, self.keys)
+        return self if len(events) == len(self) else Sample(events), rows
+
+    def subset(self, most: int) -> "Sample":
+        """At most this many of the events, in random order, weighted to stand for all."""
+        rows, weight = thinned(self.weight, most)
+        return Sample(ak.with_field(ak.to_packed(self.events[rows]), weight, "weight"))
 
     def column(self, name: str, field: str, rank: int) -> np.ndarray:
         """One coordinate of one object."""

@@ -1,16 +1,16 @@
 """Every measure of how samples differ from a reference, gathered in tables."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from lhcml.evaluation import distances, histograms, uncertainty
-from lhcml.evaluation.classifier_test import FEWEST_EVENTS, ClassifierTest
+from lhcml.evaluation import copies, distances, histograms, uncertainty
+from lhcml.evaluation.classifier_test import FEWEST_EFFECTIVE, FEWEST_EVENTS, ClassifierTest
 from lhcml.evaluation.histograms import Values
-from lhcml.evaluation.observables import Function, Sample, custom, matrix, shared
+from lhcml.evaluation.observables import Observable, Sample, matrix, shared
+from lhcml.evaluation.weights import effective, thinned
 from lhcml.events.record import Events
 from lhcml.phasespace.cuts import Cuts, CutsArgument
 from lhcml.phasespace.objects import Layout, Objects
@@ -18,29 +18,27 @@ from lhcml.phasespace.objects import Layout, Objects
 MOST_EVENTS = 50_000  # of each sample enter the classifier and the distances
 
 
+def _momenta(observables: Mapping[str, Observable]) -> np.ndarray:
+    return np.array([observable.unit == "GeV" for observable in observables.values()])
+
+
 class Scores:
-    """Samples by name, the reference first. Everything is computed on first use."""
+    """Samples by name, the reference first. Everything is computed on first use.
+
+    In `samples`, an event's copies are one event with their summed weight.
+    """
 
     def __init__(
         self,
         events: Mapping[str, Events],
-        functions: dict[str, Function],
+        observables: dict[str, Observable],
         cuts: CutsArgument | None,
-        only: str | None,
     ) -> None:
-        self.samples = {name: Sample(each) for name, each in events.items()}
+        self._given = {name: Sample(each) for name, each in events.items()}
+        self.samples = {name: sample.distinct()[0] for name, sample in self._given.items()}
         self.reference, *self.others = self.samples
         self.training = next((name for name in self.others if name.lower() == "train"), None)
-        self.observables = shared(self.samples[self.reference], list(events.values()))
-        self.observables = {
-            k: v for k, v in self.observables.items() if re.fullmatch(only or ".*", k)
-        }
-        if not (self.observables or functions):
-            raise ValueError(f"no observable's name matches only={only!r}")
-        self.observables |= {
-            str(name): custom(name, function) for name, function in functions.items()
-        }
-        self._functions, self._given_cuts, self._only = functions, cuts, only
+        self.observables, self._given_cuts = observables, cuts
         self._classifiers: dict[str, ClassifierTest] = {}
 
     def _each(
@@ -50,6 +48,10 @@ class Scores:
         columns: Sequence[str],
     ) -> pd.DataFrame:
         """A row an observable; columns are (measure, sample)."""
+        factors = {
+            key: copies.apart(samples[key].keys, samples[self.reference].keys)
+            for key in self.others
+        }
         rows = {}
         for name, observable in self.observables.items():
             values = {
@@ -57,7 +59,10 @@ class Scores:
                 for key, sample in samples.items()
             }
             rows[name] = np.transpose(
-                [measure(key, values[key], values[self.reference]) for key in self.others]
+                [
+                    measure(key, values[key].scaled(own), values[self.reference].scaled(other))
+                    for key, (own, other) in factors.items()
+                ]
             ).ravel()
         return pd.DataFrame(
             list(rows.values()), list(rows), pd.MultiIndex.from_product([columns, self.others])
@@ -88,9 +93,14 @@ class Scores:
 
     @cached_property
     def wasserstein(self) -> pd.DataFrame:
-        """The 1-D Wasserstein distance of each observable, in its own unit, with its error."""
+        """The 1-D Wasserstein distance of each observable, in its own unit, with its error.
+
+        The floor is the distance that true events of the same number and weights would have.
+        """
         return self._each(
-            self._subsets, lambda _, a, b: histograms.wasserstein(a, b), ["distance", "error"]
+            self._subsets,
+            lambda _, a, b: histograms.wasserstein(a, b),
+            ["distance", "error", "floor"],
         )
 
     @cached_property
@@ -103,19 +113,23 @@ class Scores:
         """How many true events a generator is worth in each observable, over those it learned from.
 
         The columns are the factor and its 68% interval. A factor above the reference's size over
-        the training's can hardly be resolved, and then only its lower end is finite.
+        the training's can hardly be resolved. "at most" is then ∞, and the factor is only a lower
+        bound, the same as "at least".
         """
-        training = {
-            name: self.variances[name] - (name != self.training) * self.samples[name].weight ** 2
-            for name in self.others
-        }
+        # A generator's repeats are a flaw of its own, and no noise that more events would remove.
+        samples = self.samples | {k: self._given[k] for k in self.others if k != self.training}
+        training = {}
+        for name in self.others:
+            squares = samples[name].weight ** 2
+            variances = histograms.variances(samples[name]) - (name != self.training) * squares
+            training[name] = variances / np.where(squares > 0, squares, 1)
 
         def measure(name: str, sample: Values, reference: Values) -> Sequence[float]:
             return uncertainty.amplification(
                 sample, reference, training[name], name != self.training
             )
 
-        return self._each(self.samples, measure, ["factor", "at least", "at most"])
+        return self._each(samples, measure, ["factor", "at least", "at most"])
 
     @cached_property
     def _subsets(self) -> dict[str, Sample]:
@@ -125,6 +139,18 @@ class Scores:
     def _features(self) -> dict[str, np.ndarray]:
         return {name: matrix(sample, self.observables) for name, sample in self._subsets.items()}
 
+    def _weights(self, name: str) -> dict[str, np.ndarray]:
+        """The weights of a sample's subset and of the reference's, with no event left in both."""
+        sides = {side: self._subsets[side] for side in (name, self.reference)}
+        factors = copies.apart(*(sample.keys for sample in sides.values()))
+        return {side: sides[side].weight * f for side, f in zip(sides, factors, strict=True)}
+
+    def _classifiable(self, name: str) -> bool:
+        return all(
+            np.count_nonzero(weight) >= FEWEST_EVENTS and effective(weight) >= FEWEST_EFFECTIVE
+            for weight in self._weights(name).values()
+        )
+
     def classifier(self, name: str) -> ClassifierTest:
         """The classifier test of one sample: `.auc`, each event's `.ratio`, and `.giveaways`."""
         if name not in self.others:
@@ -132,15 +158,20 @@ class Scores:
                 f"there is no sample {name!r}; the samples are {', '.join(self.others)}"
             )
         if name not in self._classifiers:
-            sides = (name, self.reference)
-            size = min(len(self._subsets[side]) for side in sides)
-            if size < FEWEST_EVENTS:
+            if not self._classifiable(name):
                 raise ValueError(
-                    f"the classifier test needs {FEWEST_EVENTS} events on each side, and has {size}"
+                    f"the classifier test needs {FEWEST_EVENTS} events on each side, copies aside, "
+                    f"whose weights leave {FEWEST_EFFECTIVE} effective ones"
                 )
-            features = [self._features[side][:size] for side in sides]
-            weights = [self._subsets[side].weight[:size] for side in sides]
-            self._classifiers[name] = ClassifierTest.run(features, weights, list(self.observables))
+            weights = self._weights(name)
+            size = min(int(np.count_nonzero(weight)) for weight in weights.values())
+            kept = {side: thinned(weight, size) for side, weight in weights.items()}
+            self._classifiers[name] = ClassifierTest.run(
+                [self._features[side][rows] for side, (rows, _) in kept.items()],
+                [weight for _, weight in kept.values()],
+                [self._subsets[side].keys[rows] for side, (rows, _) in kept.items()],
+                list(self.observables),
+            )
         return self._classifiers[name]
 
     @cached_property
@@ -155,11 +186,12 @@ class Scores:
     @cached_property
     def cuts(self) -> Cuts:
         """The cuts at the sharp edges of the true events: the reference and any training set."""
-        parts = [
-            Objects.of(self.samples[name].events, self._layout)
-            for name in (self.reference, self.training)
-            if name
-        ]
+        reference = self.samples[self.reference]
+        true = [reference.events]
+        if self.training:
+            training = self.samples[self.training]
+            true.append(training.events[~copies.among(training.keys, reference.keys)])
+        parts = [Objects.of(events, self._layout) for events in true if len(events)]
         return Cuts.infer(
             Objects.joined(parts), self._layout, {"energy": None, **(self._given_cuts or {})}
         )
@@ -170,38 +202,41 @@ class Scores:
         inside = self.cuts.passes(Objects.of(sample.events, self._layout), self._layout).numpy()
         return float(np.average(~inside, weights=np.abs(sample.weight)))
 
-    def _scaled(self, x: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        columns = [list(self.observables).index(name) for name in names]
-        like = self._features[self.reference][:, columns]
-        return distances.standardised(
-            x, like, np.array([self.observables[name].unit == "GeV" for name in names])
-        )
-
     @cached_property
     def memorised(self) -> dict[str, tuple[float, float]]:
         """Each sample's share of near copies of training events, with its error."""
         if self.training is None:
             return {}
-        # Only what stays the same when an event is rotated or mirrored.
-        names = [
-            name
-            for name in self.observables
-            if name.startswith(("pt_", "eta_", "dr_")) and name not in self._functions
-        ]
-        etas = np.array([name.startswith("eta") for name in names])
+        reference, training = self._subsets[self.reference], self.samples[self.training]
+        # All that stays the same when an event is rotated or mirrored, whatever else is compared.
+        observables = {
+            name: observable
+            for name, observable in shared(
+                reference, [x.events for x in self.samples.values()]
+            ).items()
+            if name.startswith(("pt_", "eta_", "dr_"))
+        }
+        etas = np.array([name.startswith("eta") for name in observables])
+        like = (matrix(reference, observables), reference.weight)
 
-        def place(sample: Sample) -> np.ndarray:
-            x = matrix(sample, self.observables, names)
-            return np.where(etas, np.nan_to_num(np.abs(x)), self._scaled(x, names)).astype(
-                np.float32
-            )
+        def place(x: np.ndarray) -> np.ndarray:
+            scaled = distances.standardised(x, like, _momenta(observables))
+            return np.where(etas, np.nan_to_num(np.abs(x)), scaled).astype(np.float32)
 
-        reference, training = self._subsets[self.reference], place(self.samples[self.training])
-        true = (place(reference), reference.weight)
+        trained = place(matrix(training, observables))
+
+        def probes(name: str) -> distances.Weighted:
+            sample = self._subsets[name]
+            filled = sample.keys != copies.NO_OBJECTS
+            rows, weight = thinned(sample.weight * filled, distances.COPY_PROBES)
+            if not len(rows):
+                return weight, weight
+            own = copies.among(sample.keys[rows], training.keys) & (name == self.reference)
+            return distances.nearest(place(matrix(sample, observables)[rows]), trained, own), weight
+
+        true = probes(self.reference)
         return {
-            name: distances.memorised(
-                (place(self._subsets[name]), self._subsets[name].weight), true, training
-            )
+            name: distances.memorised(probes(name), true)
             for name in self.others
             if name != self.training
         }
@@ -209,24 +244,22 @@ class Scores:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The measures of each sample as a whole; an "error" row belongs to the one above."""
-        names = list(self.observables)
+        like = (self._features[self.reference], self._subsets[self.reference].weight)
         scaled = {
-            name: (self._scaled(x, names), self._subsets[name].weight)
+            name: distances.standardised(x, like, _momenta(self.observables))
             for name, x in self._features.items()
         }
         columns = {}
         for name in self.others:
-            enough = (
-                min(len(self.samples[name]), len(self.samples[self.reference])) >= FEWEST_EVENTS
-            )
+            sides = [(scaled[side][w != 0], w[w != 0]) for side, w in self._weights(name).items()]
             with_errors = {
-                "AUC": self.classifier(name).auc if enough else (np.nan, np.nan),
-                "FPD": distances.fpd(scaled[name], scaled[self.reference]),
-                "KPD": distances.kpd(scaled[name], scaled[self.reference]),
+                "AUC": self.classifier(name).auc if self._classifiable(name) else (np.nan, np.nan),
+                "FPD": distances.fpd(*sides),
+                "KPD": distances.kpd(*sides),
             }
             if self.training:
                 with_errors["memorised"] = self.memorised.get(name, (np.nan, np.nan))
-            column = {"events": float(len(self.samples[name]))}
+            column = {"events": float(len(self._given[name]))}
             for measure, (value, error) in with_errors.items():
                 column |= {measure: value, f"{measure} error": error}
             pulls = self.tails[[("upper σ", name), ("lower σ", name)]]
@@ -236,15 +269,8 @@ class Scores:
                 "mean χ²/bin": self.chi2[name].mean(),
             }
             if any("effective_training_events" in x.events.attrs for x in self.samples.values()):
-                medians = (
-                    self.amplification.xs(name, axis=1, level=1)
-                    .dropna()
-                    .quantile(0.5, interpolation="lower")
-                )
-                columns[name] |= {
-                    "amplification": medians["factor"],
-                    "amplification at least": medians["at least"],
-                }
+                own = pd.DataFrame(self.amplification.xs(name, axis=1, level=1))
+                columns[name] |= uncertainty.median_amplification(own)
         return pd.DataFrame(columns)
 
     @property

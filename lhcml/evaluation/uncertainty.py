@@ -4,6 +4,7 @@ from typing import Any
 
 import hist
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from lhcml.evaluation.histograms import EVENTS_PER_BIN, Values
@@ -47,9 +48,13 @@ def amplification(
 
     In bins of equal probability p, the sample misses the truth by Σ (q - p)² / p, once both
     samples' statistical noise is taken out. The training events miss it by their own noise, and
-    the factor is the ratio of the two. It is ∞ where no miss can be seen.
+    the factor is the ratio of the two.
 
-    `training` is each event's share of the variance that the training events have. For those
+    Where the miss is within that noise, the interval has no upper end and the factor is its lower
+    one: a bound. A sample that matches the reference better than their noise lets one expect gets
+    no higher bound for its luck.
+
+    `training` is the variance that the training events give each event, over its w². For those
     events themselves, `own_noise` is False, and the factor is about 1.
     """
     bins = int(
@@ -60,7 +65,7 @@ def amplification(
         if bins > 1
         else np.zeros(0)
     )
-    if not len(edges) or not training.any():
+    if not len(edges) or not training[sample.rows].any():
         return np.nan, np.nan, np.nan
     p, q = reference.sums(edges), sample.sums(edges)
     filled = p > 0
@@ -71,9 +76,27 @@ def amplification(
         return float(np.sum((variances * (1 - p))[filled] / p[filled]))
 
     index = np.searchsorted(edges, sample.x)
-    expected = total(np.bincount(index, training[sample.rows], len(p)) / sample.weight.sum() ** 2)
+    squares = (sample.weight / sample.weight.sum()) ** 2
+    expected = total(np.bincount(index, training[sample.rows] * squares, len(p)))
     noise = total(reference.sums(edges, 2) + own_noise * sample.sums(edges, 2))
     observed, freedom = float(np.sum((q - p)[filled] ** 2 / p[filled])), filled.sum() - 1
-    luck = (1, *stats.chi2.ppf([0.16, 0.84], freedom) / freedom)
-    factors = [expected / miss if (miss := observed / x - noise) > 0 else np.inf for x in luck]
-    return factors[0], factors[1], factors[2]
+    lucky, unlucky = stats.chi2.ppf([0.16, 0.84], freedom) / freedom
+    at_least = expected / (max(observed, noise) / lucky - noise)
+    if observed / unlucky <= noise:
+        return at_least, at_least, np.inf
+    return expected / (observed - noise), at_least, expected / (observed / unlucky - noise)
+
+
+def median_amplification(observables: pd.DataFrame) -> dict[str, float]:
+    """The summary's rows, from each observable's factor and interval.
+
+    Unresolved misses rank as the smallest. If the median is one of them, it is a bound too.
+    """
+    known = observables.dropna()
+    ranked = known["factor"].where(np.isfinite(known["at most"]), np.inf)
+    factor, at_least = (x.quantile(0.5, interpolation="lower") for x in (ranked, known["at least"]))
+    return {
+        "amplification": at_least if np.isinf(factor) else factor,
+        "amplification at least": at_least,
+        "amplification is a bound": float(np.isinf(factor)) if len(known) else np.nan,
+    }
