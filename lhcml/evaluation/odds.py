@@ -1,0 +1,156 @@
+"""Cross-fitted, calibrated log odds between two weighted tables, from boosted trees."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+
+from lhcml.boosting import fit_boosted
+from lhcml.evaluation import copies
+from lhcml.evaluation.weights import effective, thinned
+
+CHUNK = 5000  # events whose features stay in the processor's cache while all trees read them
+MOST_CALIBRATION = 80_000
+STUMPS, STUMP_EVENTS = 40, 12_000
+# Folds, and the most effective events of the poorer side that get so many.
+FOLDS = ((10, 4000), (4, 15_000), (2, np.inf))
+NOISE = 3.0  # standard deviations, up to which a separation counts as none
+Score: TypeAlias = Callable[[int, np.ndarray], np.ndarray]  # of features, by one fold's trees
+Part: TypeAlias = tuple[np.ndarray, np.ndarray]  # one side's values and weights
+
+
+class Side(NamedTuple):
+    """One sample's features, its weights, and keys that its copies share."""
+
+    x: np.ndarray
+    weight: np.ndarray
+    key: np.ndarray
+
+
+def taken(x: np.ndarray, weight: np.ndarray, most: int) -> Part:
+    """At most so many rows, with weights that stand for all."""
+    rows, kept = thinned(weight, most)
+    return x[rows], kept
+
+
+def joined(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Both sides' values, which are the second's, and weights that give each the same total."""
+    weight = np.concatenate([w / w.sum() for _, w in parts])
+    label = np.repeat([False, True], [len(w) for _, w in parts])
+    return np.concatenate([x for x, _ in parts]), label, weight / weight.mean()
+
+
+def _fitted(parts: Sequence[Part], stumps: bool) -> HistGradientBoostingClassifier:
+    x, label, weight = joined(parts)
+    absent = np.flatnonzero(np.isnan(x[0]))
+    x[:, absent[np.isnan(x[:, absent]).all(0)]] = 0  # the trees cannot bin a column of NaN
+    trees = HistGradientBoostingClassifier(
+        max_iter=STUMPS if stumps else 300,
+        learning_rate=0.3 if stumps else 0.15,
+        max_leaf_nodes=2 if stumps else int(np.clip(len(x) // 2000, 8, 63)),
+        min_samples_leaf=int(np.clip(len(x) // 50, 20, 100)),
+        max_features=1.0 if stumps else 0.5,
+        early_stopping=not stumps,
+        random_state=0,
+    )
+    fit_boosted(trees, x, label, weight)
+    return trees
+
+
+def _out_of_fold(score: Score, x: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """Each event's score by the trees that never saw it."""
+    order = np.argsort(fold, kind="stable")
+    starts = np.union1d(np.flatnonzero(np.diff(fold[order])) + 1, np.arange(CHUNK, len(x), CHUNK))
+    ordered = np.concatenate([score(fold[rows[0]], x[rows]) for rows in np.split(order, starts)])
+    found = np.empty_like(ordered)
+    found[order] = ordered
+    return found
+
+
+def _separation(score: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """By how many standard deviations the second side's mean score lies above the first's."""
+    share = weight / weight.sum() * np.where(label, 2, -2)
+    centred = score - np.average(score, 0, weight)
+    return np.asarray(share @ centred / np.sqrt(share**2 @ centred**2).clip(1e-12))
+
+
+def _calibration(score: np.ndarray, label: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """The slope and intercept that turn scores into log odds; both shrink to 0 for mere noise."""
+    trust = 1 - (NOISE / max(float(_separation(score, label, weight)), NOISE)) ** 6
+    if not trust:
+        return 0.0, 0.0
+    line = LogisticRegression(C=100).fit(score[:, None], label, sample_weight=weight)
+    return trust * line.coef_.item(), trust * line.intercept_.item()
+
+
+def _plain(sides: Sequence[Side], folds: Sequence[np.ndarray], count: int, most: int) -> Score:
+    """Log odds from only so many stumps as separate the sides best.
+
+    Calibration then gives a plain difference its full size, without the noise of further trees.
+    """
+    pairs = list(zip(sides, folds, strict=True))
+    models = [
+        _fitted([taken(side.x, side.weight * (fold != k), most) for side, fold in pairs], True)
+        for k in range(count)
+    ]
+
+    def stages(k: int, x: np.ndarray) -> np.ndarray:
+        return np.column_stack(list(models[k].staged_decision_function(x)))
+
+    probes = []
+    for side, fold in pairs:
+        rows, weight = thinned(side.weight, most)
+        probes.append((_out_of_fold(stages, side.x[rows], fold[rows]), weight))
+    scores, label, weight = joined(probes)
+    best = int(_separation(scores, label, weight).argmax())
+    slope, intercept = _calibration(scores[:, best], label, weight)
+
+    def odds(k: int, x: np.ndarray) -> np.ndarray:
+        if not slope:
+            return np.zeros(len(x))
+        staged = map(models[k].staged_decision_function, np.array_split(x, len(x) // CHUNK + 1))
+        raw = np.concatenate([next(itertools.islice(each, best, None)) for each in staged])
+        return np.asarray(slope * raw.ravel() + intercept)
+
+    return odds
+
+
+def log_odds(sides: Sequence[Side], seed: int, most: int) -> list[np.ndarray]:
+    """log(second density / first) at each side's events, from trees that never saw them.
+
+    Deep trees blur a plain difference with their noise, and in a small sample drown it. So stumps
+    take that out first, and deep trees learn what is left. Each is calibrated on all folds.
+
+    Args:
+        sides: the two samples, with no negative weights.
+        seed: of the folds.
+        most: events of each side in one fit.
+    """
+    size = min(effective(side.weight) for side in sides)
+    count = next(count for count, largest in FOLDS if size <= largest)
+    most = min(most, 5 * min(len(side.x) for side in sides))
+    folds = [copies.folds(side.key, count, seed) for side in sides]
+    plain = _plain(sides, folds, count, min(most, STUMP_EVENTS))
+    # Each side's weights go their part of the way towards the other, so no factor exceeds 1.
+    groups = list(zip(sides, folds, (1, -1), strict=True))
+
+    def left_for(k: int) -> list[Part]:
+        parts = [(*taken(s.x, s.weight * (fold != k), most), sign) for s, fold, sign in groups]
+        return [(x, weight * expit(sign * plain(k, x))) for x, weight, sign in parts]
+
+    models = [_fitted(left_for(k), False) for k in range(count)]
+
+    def both(k: int, x: np.ndarray) -> np.ndarray:
+        x = np.asarray(x, np.float64)
+        return np.column_stack([plain(k, x), models[k].decision_function(x)])
+
+    scores, probes = [], []
+    for side, fold, sign in groups:
+        scores.append(own := _out_of_fold(both, side.x, fold))
+        probes.append(taken(own[:, 1], side.weight * expit(sign * own[:, 0]), MOST_CALIBRATION))
+    slope, intercept = _calibration(*joined(probes))
+    return [own @ [1, slope] + intercept for own in scores]
