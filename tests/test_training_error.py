@@ -40,6 +40,8 @@ def test_a_band_is_the_same_whether_or_not_one_masks_first(generated, three_jets
 
     hard = generated[generated.jets.pt[:, 0] > 100]
     assert last_bin(hard) == last_bin(generated) == pytest.approx(expected_error(len(hard)))
+    replicas = ak.with_field(hard, np.arange(len(hard)) % 8, "replica")
+    assert last_bin(replicas) == pytest.approx(last_bin(hard), rel=0.25)
 
 
 def test_the_cut_flow_has_it_after_any_step(generated, small, tmp_path):

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from lhcml.classifiers import physics
 from lhcml.classifiers.table import OVERSAMPLING, is_normalised, require_columns
 from lhcml.events.columns import FEATURES
-from lhcml.events.record import require_spread
+from lhcml.events.weighting import require_spread
 from lhcml.formats import model_file
 from lhcml.formats.atomic import PathLike
 

@@ -11,6 +11,7 @@ from lhcml.events import record
 from lhcml.events.books import Books
 from lhcml.events.identity import digest, fingerprint
 from lhcml.events.record import Events
+from lhcml.events.weighting import effective
 
 SUREST_QUANTILE = 0.998  # beyond it, a classifier's ratio rests on too few events to be trusted
 
@@ -38,7 +39,7 @@ def reweight(
     weight = old * factor.clip(max=np.quantile(factor, SUREST_QUANTILE))
     weight *= old.sum() / weight.sum()
     report = {
-        "effective_events": float(weight.sum() ** 2 / (weight @ weight)),
+        "effective_events": effective(weight),
         "events": len(weight),
         "auc_before": ratio.auc,
         "spread": float(np.std(factor) / np.mean(factor)),

@@ -34,7 +34,7 @@ def source(origin: str, total: float, **facts: Any) -> Tally:
     return Tally("sum", origin, {"sum": total, **facts}, total, total)
 
 
-def effective(total: float, squares: float | None) -> float | None:
+def effective_size(total: float, squares: float | None) -> float | None:
     """The effective number of events, from Σw and Σw²."""
     return total**2 / squares if squares else None
 
@@ -44,7 +44,7 @@ def counted(origin: str, weights: Iterable[np.ndarray], **facts: Any) -> Tally:
     sums = np.sum([(len(w), w.sum(), w @ w, np.abs(w).sum()) for w in weights], 0).tolist()
     size, total = int(sums[0]), (sums[3] or 1.0) if facts.get("unknown") else sums[1]
     return source(
-        origin, total, events=size, count=size, effective=effective(sums[1], sums[2]), **facts
+        origin, total, events=size, count=size, effective=effective_size(sums[1], sums[2]), **facts
     )
 
 

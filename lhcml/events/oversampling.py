@@ -66,6 +66,16 @@ def _within(events: Events, sums: list[Tally]) -> np.ndarray:
     return found
 
 
+def share_variance(events: Events) -> float:
+    """The relative variance, from training, of the share of a generator's events that is left."""
+    runs = Books.of(events).origins().values()
+    generated = sum(run[0].facts.get("events") or len(events) for run in runs)
+    weight = record.weights(events)
+    return float(
+        weight**2 @ oversampling(events) / weight.sum() ** 2 * max(1 - len(events) / generated, 0)
+    )
+
+
 def variances(events: Events) -> np.ndarray:
     """Each event's share of the variance of a sum of weights."""
     return record.weights(events) ** 2 * (1 + oversampling(events))

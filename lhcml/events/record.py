@@ -15,7 +15,6 @@ LEPTON_MASS = {"muons": 0.1056583755, "electrons": 0.00051099895}
 COLLECTIONS = ("muons", "electrons", "photons", "jets")
 OTHERS = "others"  # an LHE file's visible particles that fit no collection, with their `pdgId`
 KINEMATICS = ("pt", "eta", "phi", "mass")
-FEWEST_EFFECTIVE = 20
 # What an object is called in channel and observable names: pt_j1, dr_l1_l2, eta_a1.
 LETTER = {"muons": "l", "electrons": "e", "photons": "a", "jets": "j"}
 
@@ -106,18 +105,6 @@ def padded(values: ak.Array, slots: int, fill: float = 0.0) -> np.ndarray:
 def with_attrs(events: Events, **attrs: Any) -> Events:
     """The same events with further `attrs`; the original keeps its own."""
     return ak.Array(events.layout, attrs={**events.attrs, **attrs})
-
-
-def require_spread(weight: np.ndarray, what: str) -> None:
-    """Refuse to learn from events of which a handful have nearly all the weight."""
-    effective = weight.sum() ** 2 / (weight @ weight)
-    if effective < min(FEWEST_EFFECTIVE, len(weight) / 10):
-        size = np.abs(weight)
-        raise ValueError(
-            f"{what}: their weights leave {effective:.1f} effective events of {len(weight):,}. The "
-            f"largest, {weight[size.argmax()]:g}, is {size.max() / np.median(size[size > 0]):.3g} "
-            "times the median: correct it, or remove such events"
-        )
 
 
 def require_record(events: Any, what: str = "events") -> None:

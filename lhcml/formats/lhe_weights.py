@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lhcml.events.books import effective, source
+from lhcml.events.books import effective_size, source
 from lhcml.events.processes import Process
 from lhcml.events.tallies import Tally
 from lhcml.formats.lhe_text import Header
@@ -77,5 +77,5 @@ class Weights:
             merging = (header.setting(x) for x in ("ickkw", "xqcut", "ktdurham", "ptlund"))
             kin = (math.hypot(*errors), sorted(header.processes), header.beams, header.card)
             process = Process(total, [name], states, *kin, merged=max(merging) > 0)
-        sizes = {"events": int(count), "count": count, "effective": effective(total, squares)}
+        sizes = {"events": int(count), "count": count, "effective": effective_size(total, squares)}
         return source(name, total, process=process, distinct=distinct, **sizes)

@@ -7,7 +7,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from lhcml.events.books import Books, counted, effective, source
+from lhcml.events.books import Books, counted, effective_size, source
 from lhcml.events.identity import digest
 from lhcml.events.population import ASK
 from lhcml.events.processes import Process
@@ -73,7 +73,7 @@ def tally_of(
     names, runs, size = branch_names(tree), _runs(file), tree.num_entries
     if runs.get("genEventSumw") and ("genWeight" in weight or not size):
         total = runs["genEventSumw"]
-        facts |= {"effective": effective(total, runs.get("genEventSumw2"))}
+        facts |= {"effective": effective_size(total, runs.get("genEventSumw2"))}
         return source(name, total, events=size, count=runs.get("genEventCount"), **facts)
     candidates = [*file.keys(cycle=False), *(x for x in names if "." not in x and weight)]
     if runs.get("genEventSumw"):

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lhcml.events.weighting import effective
 from lhcml.generators.density import Density
 from lhcml.networks.base import ChannelNetwork
 from lhcml.networks.bayesian import GaussianWeights
@@ -52,10 +53,6 @@ def _shares(bins: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.bincount(bins.ravel(), np.repeat(weight, bins.shape[1]), size) / len(weight)
 
 
-def _effective(weight: np.ndarray) -> float:
-    return float(weight.sum() ** 2 / (weight @ weight))
-
-
 @torch.no_grad()
 def calibrated_scale(
     density: Density, posterior: GaussianWeights[ChannelNetwork], data: Data
@@ -77,7 +74,7 @@ def calibrated_scale(
     used = (p * len(rows) > FEWEST_IN_BIN) & (p < 0.5) & (np.arange(len(p)) % (BINS + 1) < BINS)
     if not used.any():
         return 1.0
-    trained_on = _effective(data.weight.numpy())
+    trained_on = effective(data.weight.numpy())
 
     def in_noise_units(squares: np.ndarray) -> float:
         return float(np.mean(squares[used] / (p * (1 - p))[used])) * trained_on
@@ -86,9 +83,7 @@ def calibrated_scale(
     like = np.random.default_rng(0).choice(len(rows), size, p=abs(weight) / abs(weight).sum())
     sampled = density.fill(encoded.content[like].T.to(generator.device), generator, {})
     q = _shares(_binned(_kinematics(Objects.of(sampled, density.layout)), true), np.ones(size))
-    misfit = in_noise_units((q - p) ** 2) - (
-        trained_on / size + trained_on / _effective(weight) - 1
-    )
+    misfit = in_noise_units((q - p) ** 2) - (trained_on / size + trained_on / effective(weight) - 1)
 
     # To first order a replica reweights the events. Two halves of them see the same shift in each
     # bin and independent noise, so their product has no bias.

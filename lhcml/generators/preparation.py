@@ -14,6 +14,7 @@ from lhcml.events import record
 from lhcml.events.oversampling import variances
 from lhcml.events.population import Population
 from lhcml.events.record import Events
+from lhcml.events.weighting import require_spread
 from lhcml.generators.refitting import State, continued
 from lhcml.phasespace.channels import Encoded
 from lhcml.phasespace.contents import Contents
@@ -143,7 +144,7 @@ def training_data(
     _require_enough(len(rows))
     content = content_of(events, layout)[:, rows]
     contents = Contents.of(content, signed[rows], variances(events)[rows])
-    record.require_spread(signed[rows], "training events")
+    require_spread(signed[rows], "training events")
     if old is None:
         state = new(contents, Population.of(events, math.fsum(contents.weights)))
     else:
