@@ -86,3 +86,14 @@ def isolated(threads: int, function, *arguments):
     }
     with loky.ProcessPoolExecutor(1, env=limits) as executor:
         return executor.submit(function, *arguments).result()
+
+
+def tiled(events, size, seed=0):
+    """So many events, each turned about the beam by its own angle, so that none is a copy."""
+    random = np.random.default_rng(seed)
+    rows = np.resize(random.permutation(len(events)), size)
+    events = ak.to_packed(ak.Array(events.layout)[rows])
+    angle = random.uniform(0, 2 * np.pi, size)
+    for name in (name for name in events.fields if "phi" in events[name].fields):
+        events[name, "phi"] = (events[name, "phi"] + angle) % (2 * np.pi) - np.pi
+    return events

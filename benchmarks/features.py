@@ -13,9 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import awkward as ak
 import numpy as np
-from common import isolated, peak_megabytes, timed
+from common import isolated, peak_megabytes, tiled, timed
 
 import lhcml
 
@@ -23,14 +22,8 @@ QUIET = {"progress": False}
 LHCML = Path(sys.executable).with_name("lhcml")
 
 
-def tiled(events, size):
-    whole, rest = divmod(size, len(events))
-    some = np.random.default_rng(0).permutation(len(events))[:rest]
-    return ak.concatenate([events] * whole + [ak.to_packed(events[some])])
-
-
-def zjets(size):
-    return tiled(lhcml.datasets.zjets(3), size)
+def zjets(size, seed=0):
+    return tiled(lhcml.datasets.zjets(3), size, seed)
 
 
 def table(size):
@@ -98,7 +91,8 @@ def hepmass(size, folder):
 def command(line, events=0):
     def case(size, folder):
         if events:
-            lhcml.write(zjets(size), folder / "in.parquet")
+            for seed, name in enumerate(["in.parquet", "other.parquet"][:events]):
+                lhcml.write(zjets(size, seed), folder / name)
         words = [LHCML, *line.format(size=size).split()]
         return lambda: subprocess.run(words, cwd=folder, check=True, capture_output=True)
 
@@ -129,7 +123,7 @@ def redrawing(new, control):
 
 
 def explorer(size):
-    return lhcml.compare(zjets(size), {"Train": zjets(size), "Other": zjets(size)}).explore()
+    return lhcml.compare(zjets(size), {"Train": zjets(size, 1), "Other": zjets(size, 2)}).explore()
 
 
 def classifiers(view):
@@ -176,7 +170,7 @@ CASES = {  # each with its usual size; None where there is no size
         200_000,
     ),
     "lhcml sample zjets": (command("sample zjets --events {size} -o out.root"), 100_000),
-    "lhcml compare": (command("compare in.parquet in.parquet", 1), 100_000),
+    "lhcml compare": (command("compare in.parquet other.parquet", 2), 100_000),
     "lhcml study orderings": (
         command("study orderings --scale {size} --seeds 1 --preset thesis"),
         4000,

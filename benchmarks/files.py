@@ -9,7 +9,7 @@ from pathlib import Path
 import awkward as ak
 import numpy as np
 import uproot
-from common import isolated, peak_megabytes, timed
+from common import isolated, peak_megabytes, tiled, timed
 
 import lhcml
 from lhcml.events import record
@@ -21,8 +21,9 @@ def make_files(folder, size):
     """The shipped events, tiled: as compressed float32 NanoAOD, CSV and, a fifth as many, LHE."""
     events = lhcml.datasets.zjets(3)
     events["met"] = record.missing_momentum(events.jets.mass[:, 0], events.jets.phi[:, 0])
-    events = events[np.arange(size) % len(events)]
+    events = tiled(events, size)
     lhcml.write(events, folder / "events.csv")
+    lhcml.write(events, folder / "ours.root")
     columns = {
         "Muon": events.muons,
         "Jet": events.jets,
@@ -72,7 +73,7 @@ def in_chunks(path):
 
 def compared(folder):
     events = lhcml.read(folder / "nano.root")
-    lhcml.compare(events, {"Other": events[::-1]}).table.to_string()
+    lhcml.compare(events, {"Other": tiled(events, len(events), seed=1)}).table.to_string()
     return len(events)
 
 
@@ -82,6 +83,8 @@ CASES = {
     "ROOT, iterate": lambda folder: in_chunks(folder / "nano.root"),
     "LHE, pylhe.to_awkward": pylhe_reader,
     "LHE, read": lambda folder: len(lhcml.read(folder / "events.lhe")),
+    "LHE, iterate": lambda folder: in_chunks(folder / "events.lhe"),
+    "our ROOT, read": lambda folder: len(lhcml.read(folder / "ours.root")),
     "CSV, read": lambda folder: len(lhcml.read(folder / "events.csv")),
     "CSV, iterate": lambda folder: in_chunks(folder / "events.csv"),
     "ROOT, read and select_zjets": lambda folder: lhcml.select_zjets(

@@ -6,7 +6,7 @@ Each name loads its module on first use, so `import lhcml` itself takes no time.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 _HOMES = {
     "AlphaVAE": "generators.vae",

@@ -44,14 +44,15 @@ print(drawn, *sums, histograms.Get("Same/n_jets").GetBinError(2))
     np.testing.assert_allclose(last_numbers(run("python", "-c", script)), expected)
 
 
-def test_files_merged_by_hadd_add_their_sums_of_weights(mixed, tmp_path):
+def test_files_merged_by_hadd_count_each_source_once(mixed, tmp_path):
     selected = lhcml.select_zjets(mixed)
-    for name in ("a.root", "b.root"):
-        lhcml.write(selected, tmp_path / name)
-    run("hadd", tmp_path / "both.root", tmp_path / "a.root", tmp_path / "b.root")
-    both = lhcml.read(tmp_path / "both.root")
-    assert len(both) == 2 * len(selected)
-    assert both.attrs["sum_of_weights"] == pytest.approx(2 * selected.attrs["sum_of_weights"])
+    other = lhcml.select_zjets(lhcml.datasets.zjets(4)[:500])
+    for name, events in (("a.root", selected[:100]), ("b.root", selected[100:]), ("c.root", other)):
+        lhcml.write(events, tmp_path / name)
+    run("hadd", tmp_path / "all.root", *sorted(tmp_path.glob("?.root")))
+    merged, expected = lhcml.read(tmp_path / "all.root"), lhcml.concatenate([selected, other])
+    assert len(merged) == len(expected)
+    assert merged.attrs["sum_of_weights"] == pytest.approx(expected.attrs["sum_of_weights"])
 
 
 @pytest.mark.filterwarnings("ignore:Missing")

@@ -1,7 +1,5 @@
 """Replicas, amplification, reweighting and DiscFormer, on known densities."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import awkward as ak
 import numpy as np
 import pytest
@@ -50,10 +48,10 @@ def test_the_band_is_the_replicas_spread_without_their_noise(random):
 
 
 def test_a_bootstrap_has_different_members(model):
-    with ThreadPoolExecutor(1) as executor:
-        ensemble = lhcml.bootstrap(
-            lhcml.JetGPT(), known_density(500, 0)[0], members=3, steps=3, executor=executor
-        )
+    events = known_density(500, 0)[0]
+    ensemble = lhcml.bootstrap(lhcml.JetGPT(), events, members=3, steps=3, workers=2)
+    half = lhcml.normalise(ensemble.sample(60, seed=0)[::2], like=events)
+    assert ak.sum(half.weight) == pytest.approx(250)
     assert len({member.total_weight for member in ensemble.members}) == 3
     assert np.bincount(ensemble.sample(10, seed=0).replica).tolist() == [4, 3, 3]
     with pytest.raises(ValueError, match="untrained"):

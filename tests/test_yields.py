@@ -93,6 +93,15 @@ class TestTrueEvents:
         events.attrs["sum_of_weights"] = 4 * total(selected)
         assert [yield_of(events), yield_of(lhcml.split(events)[0])] == pytest.approx([250, 250])
 
+    def test_what_awkward_does_to_the_books_is_noticed(self, selected, weighted):
+        with pytest.raises(ValueError, match="lost their field 'weight'"):
+            yield_of(lhcml.select_zjets(selected[["muons", "jets"]]))
+        friend = lhcml.split(weighted)[1]
+        with pytest.raises(ValueError, match="another sample's attrs"):
+            yield_of(
+                ak.with_field(lhcml.split(selected, 120 / len(selected))[1], friend.met, "met")
+            )
+
     def test_the_books_survive_awkwards_own_parquet(self, selected, tmp_path):
         ak.to_parquet(selected, tmp_path / "z.parquet", extensionarray=False)
         for read in (lhcml.read, ak.from_parquet):

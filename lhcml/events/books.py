@@ -108,9 +108,25 @@ class Books:
             return books.with_sums([source(origin, float(told))])
         if not books.all("sum"):
             return books | cls.new([own_source(events)])
+        if doubt := books._doubt(events, stamp):
+            return books.with_sums(
+                x._replace(facts=x.facts | {"unknown": doubt}) for x in books.all("sum")
+            )
         if len(events) > stamp.get("events", 0) and stamp.get("origins") == len(books.origins()):
             return books | cls.new([REJOINED])
         return books
+
+    def _doubt(self, events: Events, stamp: Mapping[str, Any]) -> str | None:
+        """Why the sums do not fit the events any more, after what was done outside lhcml."""
+        if "weight" not in events.fields and any(set(x.span) - {1} for x in self.all("sum")):
+            return "these events have lost their field 'weight': keep it when you choose fields"
+        gained = len(self.origins()) > stamp.get("origins", np.inf)
+        if gained and stamp["name"] == identity.fingerprint(events):
+            return (
+                "these events have another sample's attrs beside their own: add its fields with "
+                "events[name] = values, or join its events with lhcml.concatenate"
+            )
+        return None
 
     def __or__(self, other: "Books") -> "Books":
         return Books({**self.entries, **other.entries})
@@ -185,6 +201,7 @@ class Books:
             "sum": summary.get("sum_of_weights"),
             "events": len(events),
             "origins": len(self.origins()),
+            "name": identity.fingerprint(events),
         }
         others = plain_attrs(events.attrs if attrs is None else attrs)
         return ak.Array(events.layout, attrs={**others, **summary, STAMP: stamp, **entries})

@@ -76,6 +76,9 @@ def distinct(events: Events) -> bool:
 def fingerprint(events: Events) -> str:
     """A quick name for a sample: from its size, its weights, and some objects' momenta."""
     some = slice(None, None, len(events) // PROBE + 1)
-    momenta = [events[name]["pt"][some] for name in record.collections_of(events)]
+    events, weight = ak.Array(events.layout)[some], record.weights(events)
+    momenta = [
+        events[name]["pt"] for name in record.collections_of(events) if "pt" in events[name].fields
+    ]
     flat = [np.asarray(ak.flatten(x), np.float64) for x in momenta]
-    return digest(len(events), f"{record.weights(events).sum():.10g}", *flat)
+    return digest(len(weight), f"{weight.sum():.10g}", *flat)

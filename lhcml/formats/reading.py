@@ -94,7 +94,8 @@ class _Files:
             joint.add(ancestors | Books.new([own]), file.attrs | {PLACE: apart})
         self.books = joint.books
         self.attrs = {key: x for key, x in (joint.attrs or {}).items() if key != PLACE}
-        self.attrs[MATCHED] = tuple(str(x.path.resolve()) for x in self.files if x.matched)
+        if matched := tuple(str(x.path.resolve()) for x in self.files if x.matched):
+            self.attrs[MATCHED] = matched
         self.optional = joining.optional_fields(file.head for file in opened)
         heads = [
             (str(place.path), joining.completed(file.head[:0], self.optional))

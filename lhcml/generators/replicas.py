@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from lhcml.events import record
-from lhcml.events.books import Books
 from lhcml.events.joining import concatenate
+from lhcml.events.population import Population
 from lhcml.events.record import Events
 from lhcml.generators.base import Generator
 from lhcml.generators.fitted import MET_CONDITIONS, Source
@@ -75,13 +75,14 @@ def trained_member(job: tuple[Generator[Any], Events, list[int], dict[str, Any]]
     random = np.random.default_rng(key)
     # Weights instead of copies, so that no held-out event is also trained on.
     weight = record.weights(events) * random.exponential(size=len(events))
-    events = ak.with_field(events, weight, "weight")[random.permutation(len(events))]
+    resampled = ak.with_field(events, weight, "weight")[random.permutation(len(events))]
     member = copy.deepcopy(model).fit(
-        events, seed=int(random.integers(2**31)), progress=False, **budget
+        resampled, seed=int(random.integers(2**31)), progress=False, **budget
     )
-    # The random weights halve the effective size, but their noise averages out over the members.
-    contents = member._fitted.contents
-    member._fitted.contents = replace(contents, effective=[2 * n for n in contents.effective])
+    # The noise of the random weights, which halves the effective size, is no part of the sample.
+    state, noise = member._fitted, weight.sum() / record.weights(events).sum()
+    state.contents = replace(state.contents, effective=[2 * n for n in state.contents.effective])
+    state.population = Population.of(events, member.total_weight / noise)
     return member
 
 
@@ -109,7 +110,6 @@ def bootstrap(
     record.require_usable(events, "training events")
     if model.history.step:
         raise ValueError("a bootstrap needs an untrained model: its members must start afresh")
-    events = Books.of(events).onto(events)  # one origin for all members
     jobs = ((model, events, [seed, k], budget) for k in range(len(shares_of(0, members))))
     with Workers(workers, executor) as pool:
         return Bootstrap(list(pool.in_order(trained_member, jobs)))
