@@ -7,7 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import awkward as ak
 import loky
+import numpy as np
 
 import lhcml
 
