@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
 
 from lhcml.events import identity, record, tallies
 from lhcml.events.record import Events
-from lhcml.events.tallies import PREFIX, Tally, Total, Unknown, grouped
+from lhcml.events.tallies import Tally, Total, Unknown, grouped
 
+PREFIX = "lhcml:"
 STAMP = "lhcml"  # how the events were when lhcml last handed them out
 TRAINED_ON = "effective_training_events"
 SUMMARY = ("sum_of_weights", "events_read", TRAINED_ON)
@@ -80,20 +82,24 @@ def plain_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Books:
-    """Tallies by their keys."""
+    """Tallies, in pages of one kind. Each page is an entry of `attrs`, named after its content.
 
-    entries: Mapping[str, Tally]
+    A mask or a slice copies the pages, and a join, `ak.concatenate` too, unites them. Thousands of
+    files share one page, so that they do not slow down what is done with their events.
+    """
+
+    pages: Mapping[str, Sequence[Any]]
 
     @classmethod
     def new(cls, each: Iterable[Tally]) -> "Books":
         """The books with these tallies."""
-        return cls({tally.key(): tally for tally in each})
+        kinds = grouped(_once(each), lambda tally: tally.kind)
+        return cls({f"{PREFIX}{kind}:{identity.digest(x)}": x for kind, x in kinds.items()})
 
     @classmethod
     def stored(cls, attrs: Mapping[str, Any]) -> "Books":
-        """The tallies among any `attrs`."""
-        found = ((key, x) for key, x in attrs.items() if key.startswith(PREFIX))
-        return cls({key: x if isinstance(x, Tally) else Tally(*x) for key, x in found})
+        """The pages among any `attrs`."""
+        return cls({key: page for key, page in attrs.items() if key.startswith(PREFIX)})
 
     @classmethod
     def of(cls, events: Events) -> "Books":
@@ -106,21 +112,21 @@ class Books:
         if (told := events.attrs.get("sum_of_weights")) not in (None, stamp.get("sum")):
             origin = identity.digest(identity.fingerprint(events), told)
             return books.with_sums([source(origin, float(told))])
-        if not books.all("sum"):
+        if not (origins := len(books.overview().origins)):
             return books | cls.new([own_source(events)])
         if doubt := books._doubt(events, stamp):
             return books.with_sums(
                 x._replace(facts=x.facts | {"unknown": doubt}) for x in books.all("sum")
             )
-        if len(events) > stamp.get("events", 0) and stamp.get("origins") == len(books.origins()):
+        if len(events) > stamp.get("events", 0) and stamp.get("origins") == origins:
             return books | cls.new([REJOINED])
         return books
 
     def _doubt(self, events: Events, stamp: Mapping[str, Any]) -> str | None:
         """Why the sums do not fit the events any more, after what was done outside lhcml."""
-        if "weight" not in events.fields and any(set(x.span) - {1} for x in self.all("sum")):
+        if "weight" not in events.fields and any(set(x.span) - {1} for x in self.all("span")):
             return "these events have lost their field 'weight': keep it when you choose fields"
-        gained = len(self.origins()) > stamp.get("origins", np.inf)
+        gained = len(self.overview().origins) > stamp.get("origins", np.inf)
         if gained and stamp["name"] == identity.fingerprint(events):
             return (
                 "these events have another sample's attrs beside their own: add its fields with "
@@ -129,27 +135,36 @@ class Books:
         return None
 
     def __or__(self, other: "Books") -> "Books":
-        return Books({**self.entries, **other.entries})
+        return Books({**self.pages, **other.pages})
 
-    def all(self, kind: str) -> list[Tally]:
-        """The tallies of one kind."""
-        return [tally for tally in self.entries.values() if tally.kind == kind]
+    def __hash__(self) -> int:
+        return hash(tuple(self.pages))
+
+    def only(self, *kinds: str, but: bool = False) -> "Books":
+        """The pages of these kinds, or all `but` those."""
+        starts = tuple(f"{PREFIX}{kind}:" for kind in kinds)
+        return Books({key: x for key, x in self.pages.items() if key.startswith(starts) != but})
+
+    def all(self, kind: str | None = None) -> list[Tally]:
+        """The tallies of one kind, or of all."""
+        pages = (self.only(kind) if kind else self).pages.values()
+        return _once(x if isinstance(x, Tally) else Tally(*x) for page in pages for x in page)
 
     def origins(self, kind: str = "sum") -> dict[str, list[Tally]]:
         """The tallies of one kind, by origin."""
         return grouped(self.all(kind), lambda tally: tally.origin)
 
-    def totals(self, kind: str = "sum") -> list[Total]:
-        """What each origin of one kind comes to."""
-        return [tallies.total(each) for each in self.origins(kind).values()]
+    def totals(self) -> list[Total]:
+        """What each source's tallies come to."""
+        return [tallies.total(each) for each in self.origins().values()]
 
     def each(self, change: Callable[[Tally], Tally]) -> "Books":
         """With every tally changed."""
-        return Books.new(map(change, self.entries.values()))
+        return Books.new(map(change, self.all()))
 
     def with_sums(self, sums: Iterable[Tally]) -> "Books":
         """With these tallies in place of the sums of weights."""
-        return Books.new([*(x for x in self.entries.values() if x.kind != "sum"), *sums])
+        return self.only("sum", but=True) | Books.new(sums)
 
     def scaled(self, factor: float) -> "Books":
         """For weights that were multiplied by this factor."""
@@ -172,36 +187,54 @@ class Books:
                 return float(np.mean(shares))
         return None
 
-    def events_read(self) -> int:
-        """The number of events that the sources had."""
-        sizes = [each[0].facts.get("events") for each in self.origins().values()]
-        if None in sizes:
-            sizes = [tally.facts.get("events") for tally in self.all("file")]
-        return sum(size or 0 for size in sizes)
+    def overview(self) -> "Overview":
+        """What every step needs to know of the sources."""
+        return _overview(self.only("sum", "file", "training"))
 
-    def summary(self) -> dict[str, Any]:
-        """The attrs that users read."""
-        sums = self.known_sums()
-        known: dict[str, Any] = (
-            {} if sums is None else {"sum_of_weights": sum(x.amount for x in sums)}
-        )
-        if runs := self.all("training"):
-            known[TRAINED_ON] = runs[0].facts["trained_on"]
-        return known | {"events_read": self.events_read()}
+    def spanning(self, events: Events) -> "Books":
+        """With the range of these events' weights, if they are all true, or all one generator's."""
+        if len(groups := self.overview().groups) > 1 or "weight" not in events.fields:
+            return self
+        weight, facts = record.weights(events), {"group": next(iter(groups), None)}
+        span = [float(weight.min()), float(weight.max())] if len(weight) else []
+        own = Tally("span", identity.digest(facts, span), facts, span=span)
+        return self.only("span", but=True) | Books.new([own])
 
     def onto(self, events: Events, attrs: Mapping[str, Any] | None = None) -> Events:
         """The events with these books, beside their own other attrs or the given ones."""
-        entries, summary = dict(self.entries), self.summary()
-        makers = {tally.facts.get("group") for tally in self.all("sum")}
-        if len(makers) == 1 and len(events):
-            weight = record.weights(events)
-            span = [float(weight.min()), float(weight.max())]
-            entries |= {k: x._replace(span=span) for k, x in entries.items() if x.kind == "sum"}
+        overview = self.overview()
         stamp = {
-            "sum": summary.get("sum_of_weights"),
+            "sum": overview.summary.get("sum_of_weights"),
             "events": len(events),
-            "origins": len(self.origins()),
+            "origins": len(overview.origins),
             "name": identity.fingerprint(events),
         }
         others = plain_attrs(events.attrs if attrs is None else attrs)
-        return ak.Array(events.layout, attrs={**others, **summary, STAMP: stamp, **entries})
+        own = {**overview.summary, STAMP: stamp, **self.spanning(events).pages}
+        return ak.Array(events.layout, attrs=others | own)
+
+
+class Overview(NamedTuple):
+    """The attrs that users read, the sources' origins, and their generators' training samples."""
+
+    summary: dict[str, Any]
+    origins: frozenset[str]
+    groups: frozenset[str | None]
+
+
+@lru_cache(16)
+def _overview(books: Books) -> Overview:
+    sums, origins = books.known_sums(), books.origins()
+    summary: dict[str, Any] = {"sum_of_weights": sum(x.amount for x in sums)} if sums else {}
+    sizes = [each[0].facts.get("events") for each in origins.values()]
+    if None in sizes:
+        sizes = [tally.facts.get("events") for tally in books.all("file")]
+    summary["events_read"] = sum(size or 0 for size in sizes)
+    if runs := books.all("training"):
+        summary[TRAINED_ON] = runs[0].facts["trained_on"]
+    groups = frozenset(each[0].facts.get("group") for each in origins.values())
+    return Overview(summary, frozenset(origins), groups)
+
+
+def _once(each: Iterable[Tally]) -> list[Tally]:
+    return list({tally.key(): tally for tally in each}.values())

@@ -38,7 +38,7 @@ class CutFlow:
         """The selected events with this cut flow, and the books from before it."""
         books, attrs = self.books, self.events.attrs
         name = digest(
-            fingerprint(self.events), sorted(books.origins()), attrs.get(PLACE), self.rows
+            fingerprint(self.events), sorted(books.only("sum").pages), attrs.get(PLACE), self.rows
         )
         stage = 1 + max((flow.facts["stage"] for flow in books.all("flow")), default=0)
         facts = {"stage": stage, "rows": self.rows, "ratios": ratios(books, unsplit=True)}
@@ -51,6 +51,7 @@ def rows_of(events: Events) -> Rows:
     books, rows = Books.stored(events.attrs), Rows()
     stages = grouped(books.origins("flow").values(), lambda each: each[0].facts["stage"])
     now, needed = ratios(books, unsplit=True), len(events)
+    read = books.overview().summary["events_read"] or np.inf
     for stage in sorted(stages, reverse=True):
         try:
             flows = [tallies.total(each) for each in stages[stage]]
@@ -65,7 +66,7 @@ def rows_of(events: Events) -> Rows:
             }
             for step in zip(*(_scaled(flow, now) for flow in flows), strict=True)
         ]
-        if summed[-1]["events"] < needed or summed[0]["events"] > (books.events_read() or np.inf):
+        if summed[-1]["events"] < needed or summed[0]["events"] > read:
             break
         rows, needed = summed + rows, summed[0]["events"]
     return rows

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
-from lhcml.events.books import PLACE, REJOINED, Books, plain_attrs
+from lhcml.events.books import PLACE, PREFIX, REJOINED, Books, plain_attrs
 from lhcml.events.identity import digest
 from lhcml.events.record import COLLECTIONS, OTHERS, Events
-from lhcml.events.tallies import PREFIX
 from lhcml.messages import listed
 
 TRIGGER = re.compile(r"(hlt|l1|dst)_|trig", re.IGNORECASE)
@@ -64,19 +64,26 @@ class Joint:
     """Gathers the books of one part after another, and the other attrs that they all share."""
 
     def __init__(self) -> None:
-        self.books = Books({})
         self.attrs: dict[str, Any] | None = None
         self.size = 0  # of the parts that came as events
+        self._pages: dict[str, Any] = {}
         self._places: set[Any] = set()
+        self._origins: set[str] = set()
+
+    @cached_property
+    def books(self) -> Books:
+        """Those of all parts, once the last has come."""
+        return Books.new(Books(self._pages).all())
 
     def add(self, books: Books, attrs: Mapping[str, Any]) -> None:
         """Take one more part's."""
-        attrs, place = plain_attrs(attrs), attrs.get(PLACE)
-        apart = place is not None and not self._places & {place, None}
-        if not apart and books.origins().keys() & self.books.origins().keys():
+        attrs, place, origins = plain_attrs(attrs), attrs.get(PLACE), books.overview().origins
+        apart = place is not None and self._places.isdisjoint({place, None})
+        if not (apart or self._origins.isdisjoint(origins)):
             books |= Books.new([REJOINED])
         self._places.add(place)
-        self.books |= books
+        self._origins |= origins
+        self._pages |= books.pages
         shared = attrs if self.attrs is None else self.attrs
         self.attrs = {
             key: x
@@ -86,8 +93,8 @@ class Joint:
 
     def add_events(self, events: Events) -> None:
         """Take the books of these events."""
-        books, self.size = Books.of(events), self.size + len(events)
-        self.add(Books.stored(books.onto(events).attrs), events.attrs)
+        self.size += len(events)
+        self.add(Books.of(events).spanning(events), events.attrs)
 
 
 def end_to_end(parts: Sequence[Events]) -> Events:

@@ -52,16 +52,16 @@ def oversampling(events: Events) -> np.ndarray:
         # A selection may have removed jets, so a number that was not generated came from above.
         row = np.searchsorted(known, record.count(events, "jets")).clip(max=len(known) - 1)
         ratio = np.take(by_jets, known[row])
-        sums = grouped(books.all("sum"), lambda x, own=group: x.facts.get("group") == own)  # type: ignore[misc]
-        if len(sums) == 2:
-            ratio[_within(events, sums[False]) & ~_within(events, sums[True])] = 0
+        spans = grouped(books.all("span"), lambda x, own=group: x.facts["group"] == own)  # type: ignore[misc]
+        if len(books.overview().groups) > 1 and len(spans) == 2:
+            ratio[_within(events, spans[False]) & ~_within(events, spans[True])] = 0
         result = np.maximum(result, ratio)
     return result
 
 
-def _within(events: Events, sums: list[Tally]) -> np.ndarray:
+def _within(events: Events, spans: list[Tally]) -> np.ndarray:
     weight, found = record.weights(events), np.full(len(events), False)
-    for low, high in {tuple(tally.span) for tally in sums if tally.span}:
+    for low, high in {tuple(tally.span) for tally in spans if tally.span}:
         found |= (weight >= low - 1e-9 * abs(low)) & (weight <= high + 1e-9 * abs(high))
     return found
 

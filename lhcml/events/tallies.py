@@ -1,17 +1,12 @@
 """Amounts that follow events through masks, splits and joins, and count once.
 
-Each tally has a key of its own in the events' `attrs`. A mask or a slice copies the keys, and a
-join, `ak.concatenate` too, unites them. So pieces of one sample bring the same tally, and separate
-samples bring one each.
+Pieces of one sample bring the same tally to a join, and separate samples bring one each.
 """
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from lhcml.events.identity import digest
-
-PREFIX = "lhcml:"
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -26,7 +21,7 @@ class Tally(NamedTuple):
     Attributes:
         kind: "sum", a source's sum of weights before any selection; "flow", the factor on a cut
             flow; "training", the share that is left of a generator's run; or a mere mark: "file",
-            for one that the events were read from, and "rejoined".
+            for one that the events were read from; "span"; and "rejoined".
         origin: names the source, the selection, the run or the file.
         facts: whatever else is known of that origin.
         amount: what these events stand for.
@@ -34,7 +29,7 @@ class Tally(NamedTuple):
         scale: the factor on the weights since they were read.
         splits: each split so far: its name, the side taken, and that side's share of the events.
         weight: the summed weight of the last split's side.
-        span: the least and the greatest of this source's weights.
+        span: the least and the greatest weight of the true events, or of a generator's.
     """
 
     kind: str
@@ -47,15 +42,13 @@ class Tally(NamedTuple):
     weight: float = 0.0
     span: Sequence[float] = ()
 
-    def key(self) -> str:
-        """Its key in `attrs`. Tallies that must both be seen after a join have different ones."""
-        plain = not self.splits and self.scale == 1
-        variant = "" if plain else ":" + digest(self.splits, f"{self.scale:.9g}")
-        return f"{PREFIX}{self.kind}:{self.origin}{variant}"
+    def key(self) -> Hashable:
+        """Equal for the copies that pieces of one sample carry, unless those were treated apart."""
+        return self.kind, self.origin, self.scale, *(tuple(split) for split in self.splits)
 
     def scaled(self, factor: float) -> "Tally":
         """For weights that were multiplied by this factor."""
-        if self.kind not in ("sum", "flow"):
+        if self.kind not in ("sum", "flow", "span"):
             return self
         names = ("amount", "whole", "scale", "weight")
         changed: dict[str, Any] = {name: factor * getattr(self, name) for name in names}

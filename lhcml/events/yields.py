@@ -94,7 +94,7 @@ def _with_sum(events: Events, books: Books, told: float) -> Books:
     try:
         sums = Sums(events, books)
     except Unknown:
-        return books.with_sums([source(digest(sorted(books.entries), told), told)])
+        return books.with_sums([source(digest(sorted(books.origins()), told), told)])
     ratio = float(_over(told, sums.as_read()))
 
     def corrected(tally: Tally) -> Tally:

@@ -27,7 +27,9 @@ def text(attrs: Mapping[str, Any], **layout: Any) -> str:
 
 def of_joint(joint: Joint, **layout: Any) -> str:
     """The JSON for all the chunks that were written."""
-    return text({**(joint.attrs or {}), **joint.books.summary(), **joint.books.entries}, **layout)
+    return text(
+        {**(joint.attrs or {}), **joint.books.overview().summary, **joint.books.pages}, **layout
+    )
 
 
 def parsed(content: str | bytes) -> dict[str, Any]:
@@ -68,9 +70,10 @@ def opened(
     books = joint.books
     if trained_on:
         run = outside_run(name, trained_on, passes[0])
-        gain = max(books.events_read() / max(size, 1), 1)  # a selection has left so few
+        summary = books.overview().summary
+        gain = max(summary["events_read"] / max(size, 1), 1)  # a selection has left so few
         run.facts["oversampling"] = [gain * ratio for ratio in run.facts["oversampling"]]
-        total = books.summary().get("sum_of_weights") or 1.0
+        total = summary.get("sum_of_weights") or 1.0
         doubt = OLD_GENERATOR + f" (it was {total:.9g} when they were generated)" * bool(
             books.all("sum")
         )
