@@ -4,6 +4,7 @@ import pytest
 from helpers import assert_same, objects
 
 import lhcml
+from lhcml.events import identity
 from lhcml.events.record import make_events, missing_momentum
 
 Z = [(45.0, 0.0, 0.0, 0.1), (45.0, 0.1, np.pi, 0.1)]  # 90.1 GeV
@@ -134,3 +135,10 @@ def test_a_selection_minds_only_the_fields_that_it_uses(by_hand):
     assert len(lhcml.to_z_frame(lhcml.select_zjets(by_hand))) == 3
     with pytest.raises(ValueError, match=r"met\.pt is NaN"):
         lhcml.select_lepton_jets(by_hand, btags=0)
+
+
+def test_copies_are_found_whatever_other_fields_there_are(by_hand):
+    by_hand["name"], by_hand["odd"] = ["a"] * 7, [None, [[1]], [], [], [], [], []]
+    twice = ak.concatenate([by_hand, ak.with_field(by_hand[2:4], 9.0, "weight")])
+    assert identity.originals(twice).tolist() == [*range(7), 2, 3]
+    assert identity.copies(twice[["weight"]]) == 0

@@ -170,6 +170,9 @@ def test_the_order_widget_trains_stops_and_shows_errors():
     assert widget.chosen.value[-1] == "#1: my order, stopped"
     assert "live" in widget.figures.value
     assert widget.study.results[-1]["history"]["step"][-1] < 100
+    (live,) = widget.study.results[-1]["views"].values()
+    stored = widget.study.references[widget.study.results[-1]["reference"]]
+    assert len(live["counts"]["m_ll"]) == len(stored["m_ll"]["values"])  # it keeps their bins
 
 
 def test_the_joint_widgets_explain_themselves():

@@ -115,7 +115,7 @@ def with_whole_yield(table: pd.DataFrame) -> pd.DataFrame:
             "the table's samples were split in different ways, so its yields are not known: "
             "normalise each before you join them"
         )
-    whole = table.assign(weight=table.get("weight", 1.0) / share)
+    whole = table.assign(weight=table["weight"] / share)
     whole.attrs["share"] = 1.0
     return whole
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import awkward as ak
@@ -14,6 +15,7 @@ from lhcml.events.record import Events
 # Copies of one event may differ in these.
 BOOKKEEPING = ("weight", "event", "event_id", "run", "luminosityBlock")
 PROBE = 2000  # events
+_NUMBERS = re.compile(r"((var|\d+) \* )?\??(bool|u?int\d+|float\d+)")  # one an event, or a list
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -31,18 +33,18 @@ def _mixed(x: np.ndarray) -> np.ndarray:
     return np.asarray(x ^ (x >> np.uint64(29)))
 
 
-def _columns(values: ak.Array) -> Iterator[ak.Array]:
-    if values.fields:
-        for name in sorted(values.fields):
-            yield from _columns(values[name])
-    elif values.ndim <= 2 and "string" not in str(values.type):
-        yield values
+def _columns(values: ak.Array, skipped: Sequence[str] = ()) -> Iterator[ak.Array]:
+    for name in sorted(set(values.fields) - set(skipped)):
+        if (column := values[name]).fields:
+            yield from _columns(column)
+        elif _NUMBERS.fullmatch(str(column.type.content)):
+            yield column
 
 
 def hashes(events: Events) -> np.ndarray:
     """One uint64 an event, from all its numbers but the BOOKKEEPING."""
     total = np.zeros(len(events), np.uint64)
-    for column in _columns(events[[name for name in events.fields if name not in BOOKKEEPING]]):
+    for column in _columns(events, BOOKKEEPING):
         flat = ak.flatten(column) if column.ndim == 2 else column
         numbers = np.asarray(ak.fill_none(flat, np.nan), np.float64) + 0.0  # -0.0 becomes 0.0
         own = _mixed(numbers.view(np.uint64) + _ODD)
@@ -80,5 +82,5 @@ def fingerprint(events: Events) -> str:
     momenta = [
         events[name]["pt"] for name in record.collections_of(events) if "pt" in events[name].fields
     ]
-    flat = [np.asarray(ak.flatten(x), np.float64) for x in momenta]
+    flat = [np.asarray(ak.flatten(x, axis=None), np.float64) for x in momenta]
     return digest(len(weight), f"{weight.sum():.10g}", *flat)

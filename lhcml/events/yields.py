@@ -69,14 +69,14 @@ def normalise(
         return _scaled(events, books, _like(events, books, like))
     assert luminosity is not None
     if sum_of_weights is not None:
-        books = _with_sum(events, books, sum_of_weights)
+        books = _with_sum(events, books, float(sum_of_weights))
     sums = Sums(events, books)
     sums.require_known()
     if cross_section is None:
         cross_section = sums.process().cross_section
         return _scaled(events, books, _over(cross_section * luminosity, sums.total()))
     factor = _over(cross_section * luminosity, sums.total())
-    process, used = Process(cross_section, sums.roots()), {x.origin for x in sums.sources}
+    process, used = Process(float(cross_section), sums.roots()), {x.origin for x in sums.sources}
     stated = (x._replace(facts=x.facts | {"process": process}) for x in books.all("sum"))
     return _scaled(events, books.with_sums(x for x in stated if x.origin in used), factor)
 

@@ -29,7 +29,7 @@ def _earlier_parts(target: Path) -> list[Path]:
     found = sorted(target.parent.glob(f"{glob.escape(stem)}_[0-9][0-9][0-9]{dot}{ending}"))
     for path in found:
         try:
-            provenance = next(iterate(path, step=1)).attrs.get("provenance") or {}
+            provenance = next(iterate(path)).attrs.get("provenance") or {}
         except ValueError:
             provenance = {}
         if "checksum" not in provenance:

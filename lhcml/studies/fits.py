@@ -54,8 +54,13 @@ class Job:
         return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def carry_out(job: Job, progress: Callback | bool = False) -> dict[str, Any]:
-    """Train, and return the history and each view's scores and histograms as plain values."""
+def carry_out(
+    job: Job, progress: Callback | bool = False, stored: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Train, and return the history and each view's scores and histograms as plain values.
+
+    The histograms take the bins of any `stored` ones of the test events.
+    """
     fit, model = job.fit, copy.deepcopy(job.fit.model)
     early = [view.share * fit.epochs for view in fit.views if view.share < 1]
     model.fit(job.train, epochs=fit.epochs, seed=fit.seed, progress=progress, snapshots=early)
@@ -68,7 +73,7 @@ def carry_out(job: Job, progress: Callback | bool = False) -> dict[str, Any]:
             "scores": {name: MEASURES[name](trial, comparison) for name in fit.measures},
             "counts": {
                 name: each[NAME].values(flow=True).tolist()
-                for name, each in _histograms(comparison).items()
+                for name, each in _histograms(comparison, stored or {}).items()
             },
         }
     return {
@@ -81,14 +86,17 @@ def carry_out(job: Job, progress: Callback | bool = False) -> dict[str, Any]:
     }
 
 
-def _histograms(comparison: Comparison) -> dict[str, dict[str, Any]]:
-    return {name: comparison.histogram(name) for name in comparison.observables}
+def _histograms(comparison: Comparison, stored: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    axes = {name: (len(x["values"]) - 2, tuple(x["limits"])) for name, x in stored.items()}
+    return {
+        name: comparison.histogram(name, *axes.get(name, ())) for name in comparison.observables
+    }
 
 
 def reference_of(job: Job) -> dict[str, Any]:
     """The test events' histograms, whose bins all fits share."""
     comparison, found = compare(job.test, job.test, only=job.fit.observables), {}
-    for name, each in _histograms(comparison).items():
+    for name, each in _histograms(comparison, {}).items():
         histogram, observable = each[comparison.reference], comparison.observables[name]
         found[name] = {
             "limits": histogram.axes[0].edges[[0, -1]].tolist(),

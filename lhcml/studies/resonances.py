@@ -249,7 +249,10 @@ class ClassifierComparison:
         scored = self.result(method, mass).test
         efficiency = np.array(scored.passing(threshold))
         whole = pd.concat(
-            [at_mass(part, mass)[["label", "weight"]] for part in (self.train, self.test)]
+            [
+                with_whole_yield(at_mass(part, mass)[["label", "weight"]])
+                for part in (self.train, self.test)
+            ]
         )
         totals = luminosity * np.bincount(whole["label"], whole["weight"]) * [1, cross_section]
         (b, s), rows = totals * efficiency, ~scored.signal & (scored.score > threshold)
@@ -304,7 +307,9 @@ def compare_classifiers(
         raise ValueError("the table has only one class; it needs signal and background")
     if not 0 < test < 1:
         raise ValueError(f"test must be a share between 0 and 1, not {test}")
-    table = with_whole_yield(table).sample(frac=1, random_state=seed, ignore_index=True)
+    table = table.assign(weight=table.get("weight", 1.0)).sample(
+        frac=1, random_state=seed, ignore_index=True
+    )
     size = round(test * len(table))
     comparison = ClassifierComparison(table[size:], table[:size], rows, workers, progress)
     names = [methods] if isinstance(methods, str) else methods

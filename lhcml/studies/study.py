@@ -48,7 +48,8 @@ class Study:
     def add_live(self, fit: Fit, progress: Callback | bool = True) -> list[str]:
         """Train one more fit in this process, and return the labels of its rows."""
         job = Job(fit, self.material.training(fit.part), self.material.test(fit.part))
-        result: dict[str, Any] = carry_out(job, progress) | {"origin": "live"}
+        stored = self.references.get(fit.part.reference)
+        result: dict[str, Any] = carry_out(job, progress, stored) | {"origin": "live"}
         if result.pop("interrupted"):
             result["views"] = {f"{label}, stopped": x for label, x in result["views"].items()}
         self.results.append(result)
