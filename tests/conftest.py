@@ -41,6 +41,13 @@ def model(mixed):
 
 
 @pytest.fixture
+def rough_acceptance(monkeypatch):
+    """For tests that call `log_prob` on new models, and do not look at its normalisation."""
+    monkeypatch.setattr("lhcml.generators.density.ACCEPTANCE_EVENTS", 2000)
+    monkeypatch.setattr("lhcml.generators.density.FEWEST_ACCEPTANCE_EVENTS", 16)
+
+
+@pytest.fixture
 def random():
     return np.random.default_rng(0)
 

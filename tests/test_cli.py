@@ -8,6 +8,8 @@ from typer.testing import CliRunner
 import lhcml
 from lhcml import cli
 
+pytestmark = pytest.mark.usefixtures("rough_acceptance")
+
 
 def run(*words):
     result = CliRunner().invoke(cli.app, [str(word) for word in words], catch_exceptions=False)

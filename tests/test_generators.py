@@ -10,6 +10,8 @@ from scipy import stats
 
 import lhcml
 
+pytestmark = pytest.mark.usefixtures("rough_acceptance")
+
 TRANSFORMERS = {
     "default": lhcml.JetGPT,
     "large": partial(lhcml.JetGPT, "large"),

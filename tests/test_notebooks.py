@@ -5,26 +5,44 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
 USUAL = "MINUTES, EVENTS = 0.01, 4000"
 SMALL = {"07": "MINUTES, EVENTS, PRESET = 0.02, 7000, 'default'", "05": "THINNING = 50"}
-FEWER = """import lhcml
-whole = lhcml.datasets.zjets
-lhcml.datasets.zjets = lambda *x, **y: (events := whole(*x, **y))[:: len(events) // 12_000 + 1]
+# Each notebook starts with no names, in its own folder. Estimates take fewer events than usual.
+START = """
+from lhcml.generators import calibration, density
+density.ACCEPTANCE_EVENTS, density.FEWEST_ACCEPTANCE_EVENTS = 2000, 16
+calibration.FEWEST_SAMPLED, calibration.DRAWS = 4000, 6
+%cd -q {folder}
+%reset -f
 """
 
 
+@pytest.fixture(scope="module")
+def kernel():
+    """One for all notebooks, since its imports take longer than most cells."""
+    manager = AsyncKernelManager()
+    yield manager
+    run_sync(manager.shutdown_kernel)(now=True)
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebook_runs(path, tmp_path):
+def test_notebook_runs(path, kernel, tmp_path):
     notebook = nbformat.read(path, 4)
     (parameters,) = (
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])
     )
     parameters.source = SMALL.get(path.name[:2], USUAL)
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(FEWER))
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(START.format(folder=tmp_path)))
+    client = NotebookClient(notebook, kernel, timeout=600)
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         pictures = sum("image/png" in output.get("data", {}) for output in cell.outputs)
         assert pictures == len(re.findall(r"\.plot\w*\(|\.fit\(.*minutes", cell.source)), (
@@ -35,4 +53,5 @@ def test_notebook_runs(path, tmp_path):
     states = notebook.metadata.get("widgets", {}).get(
         "application/vnd.jupyter.widget-state+json", {}
     )
+    assert states.get("state") or ".explore(" not in str(notebook.cells)
     assert "color:#c00" not in str(states.get("state"))  # no widget shows an error

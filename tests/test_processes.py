@@ -14,6 +14,7 @@ import torch
 from helpers import assert_same
 
 import lhcml
+from lhcml import cli
 
 RANKS = """
 import json, sys, torch, lhcml
@@ -30,7 +31,7 @@ stepper = Training(state.network, data, model.preset.recipe, Budget(), model.his
 gradients = torch.cat([g.flatten() for g in stepper.gradients()])
 if ranks.own() == 1:
     Budget.seconds = lambda self: 0.0  # its own clock would never end the training
-model.fit(events, minutes=0.03, progress=False)
+model.fit(events, minutes=0.015, progress=False)
 weights = sum(float(p.sum()) for p in model._fitted.network.parameters())
 result = {"gradients": gradients.tolist(), "steps": model.history.step, "weights": weights}
 json.dump(result, open(f"{ranks.count()}_{ranks.own()}.json", "w"))
@@ -47,7 +48,7 @@ TORCHRUN = [
 LHCML = str(Path(sys.executable).with_name("lhcml"))
 
 
-def test_two_ranks_have_one_process_gradients_and_stop_together(tmp_path):
+def test_two_ranks_have_one_process_gradients_and_stop_together(tmp_path, monkeypatch):
     (tmp_path / "ranks.py").write_text(RANKS)
     options = {
         "cwd": tmp_path,
@@ -56,7 +57,8 @@ def test_two_ranks_have_one_process_gradients_and_stop_together(tmp_path):
         "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
     }
     subprocess.run([*TORCHRUN, "ranks.py"], **options)
-    subprocess.run([sys.executable, "ranks.py"], **options)
+    monkeypatch.chdir(tmp_path)
+    exec(RANKS, {})
     one, first, second = (
         json.loads((tmp_path / f"{name}.json").read_text()) for name in ("1_0", "2_0", "2_1")
     )
@@ -83,7 +85,7 @@ def test_two_ranks_have_one_process_gradients_and_stop_together(tmp_path):
     assert lhcml.load(tmp_path / "m.safetensors").history.step == [3]
 
 
-def test_a_killed_training_resumes_and_ends_with_the_same_model(tmp_path):
+def test_a_killed_training_resumes_and_ends_with_the_same_model(tmp_path, monkeypatch):
     lhcml.write(lhcml.datasets.zjets(0)[:3000], tmp_path / "events.parquet")
     eager = "import lhcml.cli, lhcml.training.loop as x; x.CHECKPOINT_SECONDS = 1; lhcml.cli.main()"
 
@@ -111,8 +113,9 @@ def test_a_killed_training_resumes_and_ends_with_the_same_model(tmp_path):
         process.kill()
     assert not (tmp_path / "broken.safetensors").exists()
     seconds = lhcml.formats.model_file.read(found[0])[1]["history"]["seconds"]
-    for name in ("broken", "whole"):
-        subprocess.run(command(f"{name}.safetensors"), cwd=tmp_path, check=True)
+    subprocess.run(command("broken.safetensors"), cwd=tmp_path, check=True)
+    monkeypatch.chdir(tmp_path)
+    cli.app(command("whole.safetensors")[3:], standalone_mode=False)
     broken, whole = (
         safetensors.numpy.load_file(tmp_path / f"{x}.safetensors") for x in ("broken", "whole")
     )

@@ -8,6 +8,8 @@ from helpers import assert_same
 
 import lhcml
 
+pytestmark = pytest.mark.usefixtures("rough_acceptance")
+
 
 def dimuons(events):
     return int(ak.sum((ak.num(events.muons) == 2) & (ak.sum(events.muons.charge, axis=1) == 0)))

@@ -15,6 +15,8 @@ from lhcml.studies import catalogue, fits, thesis
 from lhcml.studies.material import Material
 from lhcml.studies.plans import Claim, Scale
 
+pytestmark = pytest.mark.usefixtures("rough_acceptance")
+
 
 @pytest.fixture
 def counted(monkeypatch):
