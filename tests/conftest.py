@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -41,10 +42,12 @@ def model(mixed):
 
 
 @pytest.fixture
-def rough_acceptance(monkeypatch):
-    """For tests that call `log_prob` on new models, and do not look at its normalisation."""
+def rough_estimates(monkeypatch):
+    """For tests that look at neither the normalisation of `log_prob` nor a Bayesian band."""
     monkeypatch.setattr("lhcml.generators.density.ACCEPTANCE_EVENTS", 2000)
     monkeypatch.setattr("lhcml.generators.density.FEWEST_ACCEPTANCE_EVENTS", 16)
+    monkeypatch.setattr("lhcml.generators.calibration.FEWEST_SAMPLED", 4000)
+    monkeypatch.setattr("lhcml.generators.calibration.DRAWS", 6)
 
 
 @pytest.fixture
@@ -59,5 +62,7 @@ def resonances():
 
 
 def pytest_collection_modifyitems(items):
-    """The longest file goes first, so that two workers finish together."""
-    items.sort(key=lambda item: item.path.name != "test_notebooks.py")
+    """The longest files go first, so that two workers finish together."""
+    longest = ("notebooks", "processes", "jetgpt", "simulation", "installation", "uncertainties")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in longest)
+    gc.freeze()  # the collector need not visit all that is imported again and again

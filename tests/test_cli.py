@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import lhcml
 from lhcml import cli
 
-pytestmark = pytest.mark.usefixtures("rough_acceptance")
+pytestmark = pytest.mark.usefixtures("rough_estimates")
 
 
 def run(*words):

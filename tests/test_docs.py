@@ -14,6 +14,7 @@ PAGES = [ROOT / "README.md", ROOT / "docs" / "guide.md"]
 SMALLER = {r"minutes=[\d.]+": "steps=20", r"\d+_000(_000)?": "1200", r"jets=3\b": "jets=5"}
 
 
+@pytest.mark.usefixtures("rough_estimates")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -10,7 +10,7 @@ from scipy import stats
 
 import lhcml
 
-pytestmark = pytest.mark.usefixtures("rough_acceptance")
+pytestmark = pytest.mark.usefixtures("rough_estimates")
 
 TRANSFORMERS = {
     "default": lhcml.JetGPT,

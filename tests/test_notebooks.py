@@ -14,9 +14,14 @@ USUAL = "MINUTES, EVENTS = 0.01, 4000"
 SMALL = {"07": "MINUTES, EVENTS, PRESET = 0.02, 7000, 'default'", "05": "THINNING = 50"}
 # Each notebook starts with no names, in its own folder. Estimates take fewer events than usual.
 START = """
+from lhcml.classifiers import neural
+from lhcml.evaluation import scores
 from lhcml.generators import calibration, density
+from lhcml.studies import measures, search
 density.ACCEPTANCE_EVENTS, density.FEWEST_ACCEPTANCE_EVENTS = 2000, 16
 calibration.FEWEST_SAMPLED, calibration.DRAWS = 4000, 6
+scores.MOST_EVENTS = measures.FEWEST_SAMPLED = 3000
+neural.FEWEST_STEPS, search.FEWEST_STEPS, search.TEST_EVENTS = 20, 4, 1000
 %cd -q {folder}
 %reset -f
 """

@@ -123,7 +123,7 @@ def test_bad_orders_and_conditions(permuted, fixed, model):
         lhcml.JetGPT(order=lhcml.Permutrain(orders=25)).fit(known_density(100, 0)[0])
 
 
-@pytest.mark.usefixtures("rough_acceptance")
+@pytest.mark.usefixtures("rough_estimates")
 def test_the_search_ranks_whole_orders_with_a_named_one_in_the_final():
     search = lhcml.search_order(
         lhcml.JetGPT(), known_density(3000, 0)[0], minutes=0.05, workers=1, progress=False

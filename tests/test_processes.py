@@ -32,7 +32,7 @@ gradients = torch.cat([g.flatten() for g in stepper.gradients()])
 if ranks.own() == 1:
     Budget.seconds = lambda self: 0.0  # its own clock would never end the training
 model.fit(events, minutes=0.015, progress=False)
-weights = sum(float(p.sum()) for p in model._fitted.network.parameters())
+weights = sum(float(p.detach().sum()) for p in model._fitted.network.parameters())
 result = {"gradients": gradients.tolist(), "steps": model.history.step, "weights": weights}
 json.dump(result, open(f"{ranks.count()}_{ranks.own()}.json", "w"))
 """

@@ -8,7 +8,7 @@ from helpers import assert_same
 
 import lhcml
 
-pytestmark = pytest.mark.usefixtures("rough_acceptance")
+pytestmark = pytest.mark.usefixtures("rough_estimates")
 
 
 def dimuons(events):

@@ -15,7 +15,7 @@ from lhcml.studies import catalogue, fits, thesis
 from lhcml.studies.material import Material
 from lhcml.studies.plans import Claim, Scale
 
-pytestmark = pytest.mark.usefixtures("rough_acceptance")
+pytestmark = pytest.mark.usefixtures("rough_estimates")
 
 
 @pytest.fixture
