@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+LONGEST_REFUSAL = 800  # characters, which leaves room for a file's name
+
 
 def clipped(text: str, most: int) -> str:
     """The text in at most `most` characters. Its end stays, since that says what to do."""

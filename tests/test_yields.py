@@ -92,6 +92,7 @@ class TestTrueEvents:
         events = ak.Array(selected)
         events.attrs["sum_of_weights"] = 4 * total(selected)
         assert [yield_of(events), yield_of(lhcml.split(events)[0])] == pytest.approx([250, 250])
+        assert yield_of(lhcml.concatenate([events[:9], events[9:]])) == pytest.approx(250)
 
     def test_what_awkward_does_to_the_books_is_noticed(self, selected, weighted):
         with pytest.raises(ValueError, match="lost their field 'weight'"):
@@ -116,6 +117,9 @@ class TestOtherToolsFiles:
         told = {"cross_section": 1000, "luminosity": 1, "sum_of_weights": 10 * total(events)}
         for part in (events, lhcml.split(events)[1], lhcml.normalise(events, **told)):
             assert yield_of(part, **told) == pytest.approx(100)
+        known = lhcml.split(ak.Array(events[::-1].layout))[0]
+        with pytest.raises(ValueError, match="no sums in Runs"):
+            yield_of(ak.concatenate([events[:9], known]))
         lhcml.write(events, tmp_path / "b.root")
         with pytest.raises(ValueError, match="no sums in Runs"):
             yield_of(lhcml.read(tmp_path / "b.root"))

@@ -12,6 +12,7 @@ import numpy as np
 from lhcml.events import identity, record, tallies
 from lhcml.events.record import Events
 from lhcml.events.tallies import Tally, Total, Unknown, grouped
+from lhcml.events.weighting import effective_size
 
 PREFIX = "lhcml:"
 STAMP = "lhcml"  # how the events were when lhcml last handed them out
@@ -36,11 +37,6 @@ def source(origin: str, total: float, **facts: Any) -> Tally:
     return Tally("sum", origin, {"sum": total, **facts}, total, total)
 
 
-def effective_size(total: float, squares: float | None) -> float | None:
-    """The effective number of events, from Σw and Σw²."""
-    return total**2 / squares if squares else None
-
-
 def counted(origin: str, weights: Iterable[np.ndarray], **facts: Any) -> Tally:
     """The tally of a sample whose events are all there, with these weights."""
     sums = np.sum([(len(w), w.sum(), w @ w, np.abs(w).sum()) for w in weights], 0).tolist()
@@ -50,10 +46,10 @@ def counted(origin: str, weights: Iterable[np.ndarray], **facts: Any) -> Tally:
     )
 
 
-def own_source(events: Events, **facts: Any) -> Tally:
+def own_source(events: Events) -> Tally:
     """The tally of events that are a sample in their own right."""
     name, distinct = identity.fingerprint(events), identity.distinct(events)
-    return counted(name, [record.weights(events)], distinct=distinct, **facts)
+    return counted(name, [record.weights(events)], distinct=distinct)
 
 
 def training(origin: str, group: str, generated: np.ndarray, trained_on: Any) -> Tally:
@@ -110,7 +106,7 @@ class Books:
             name = identity.fingerprint(events)
             books |= cls.new([outside_run(name, events.attrs[TRAINED_ON], [events])])
         if (told := events.attrs.get("sum_of_weights")) not in (None, stamp.get("sum")):
-            origin = identity.digest(identity.fingerprint(events), told)
+            origin = identity.digest(sorted(books.origins()) or identity.fingerprint(events), told)
             return books.with_sums([source(origin, float(told))])
         if not (origins := len(books.overview().origins)):
             return books | cls.new([own_source(events)])
@@ -225,7 +221,8 @@ class Overview(NamedTuple):
 @lru_cache(16)
 def _overview(books: Books) -> Overview:
     sums, origins = books.known_sums(), books.origins()
-    summary: dict[str, Any] = {"sum_of_weights": sum(x.amount for x in sums)} if sums else {}
+    # None keeps the place, which `ak.concatenate` would fill with another part's sum.
+    summary: dict[str, Any] = {"sum_of_weights": sum(x.amount for x in sums) if sums else None}
     sizes = [each[0].facts.get("events") for each in origins.values()]
     if None in sizes:
         sizes = [tally.facts.get("events") for tally in books.all("file")]

@@ -5,9 +5,14 @@ import numpy as np
 FEWEST_TO_LEARN = 20  # effective events
 
 
+def effective_size(total: float, squares: float | None) -> float:
+    """The number of unweighted events that would be as precise, from Σw and Σw²; else 0."""
+    return float(max(total, 0) ** 2 / squares) if squares else 0.0
+
+
 def effective(weight: np.ndarray) -> float:
-    """The number of unweighted events that would be as precise."""
-    return float(max(weight.sum(), 0) ** 2 / (weight @ weight)) if weight.any() else 0.0
+    """The `effective_size` of these weights."""
+    return effective_size(weight.sum(), weight @ weight)
 
 
 def require_spread(weight: np.ndarray, what: str) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lhcml.events.books import effective_size, source
+from lhcml.events.books import source
 from lhcml.events.processes import Process
 from lhcml.events.tallies import Tally
+from lhcml.events.weighting import effective_size
 from lhcml.formats.lhe_text import Header
 
 NEAR = 0.2  # how far a sum or a mean may lie from XSECUP beyond its errors, and still be that

@@ -15,8 +15,7 @@ from lhcml.events.tallies import Tally, Unknown
 from lhcml.formats import mixing
 from lhcml.formats.paths import ENDINGS, Listed, Paths, each_once, ending
 from lhcml.formats.request import Opened, Request
-from lhcml.formats.root_questions import LONGEST_REFUSAL
-from lhcml.messages import clipped
+from lhcml.messages import LONGEST_REFUSAL, clipped
 
 MATCHED = "@matched"  # the files that a pattern brought, which no write of their events replaces
 OPTIONS = {"root": ("extra", "tree", "branches", "unit"), "lhe": ("invisible",)}

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from lhcml.messages import clipped
+from lhcml.messages import LONGEST_REFUSAL, clipped
 
-LONGEST_REFUSAL = 800  # characters, which leaves room for the file's name
 LONGEST_MAPPING = 400
 
 

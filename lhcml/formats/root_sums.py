@@ -7,11 +7,12 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from lhcml.events.books import Books, counted, effective_size, source
+from lhcml.events.books import Books, counted, source
 from lhcml.events.identity import digest
 from lhcml.events.population import ASK
 from lhcml.events.processes import Process
 from lhcml.events.tallies import Tally
+from lhcml.events.weighting import effective_size
 from lhcml.formats.root_layouts import branch_names
 from lhcml.messages import listed
 
