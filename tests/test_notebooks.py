@@ -22,6 +22,11 @@ density.ACCEPTANCE_EVENTS, density.FEWEST_ACCEPTANCE_EVENTS = 2000, 16
 calibration.FEWEST_SAMPLED, calibration.DRAWS = 4000, 6
 scores.MOST_EVENTS = measures.FEWEST_SAMPLED = 3000
 neural.FEWEST_STEPS, search.FEWEST_STEPS, search.TEST_EVENTS = 20, 4, 1000
+import lhcml
+whole = lhcml.datasets.zjets = getattr(lhcml.datasets.zjets, "whole", lhcml.datasets.zjets)
+if {fewer}:
+    lhcml.datasets.zjets = lambda *x, whole=whole, **y: whole(*x, **y)[::10]
+    lhcml.datasets.zjets.whole = whole
 %cd -q {folder}
 %reset -f
 """
@@ -42,7 +47,8 @@ def test_notebook_runs(path, kernel, tmp_path):
         cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])
     )
     parameters.source = SMALL.get(path.name[:2], USUAL)
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(START.format(folder=tmp_path)))
+    fewer = "studies.shipped" not in str(notebook.cells)  # a study checks its events
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(START.format(folder=tmp_path, fewer=fewer)))
     client = NotebookClient(notebook, kernel, timeout=600)
     try:
         client.execute()

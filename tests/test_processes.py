@@ -15,6 +15,7 @@ from helpers import assert_same
 
 import lhcml
 from lhcml import cli
+from lhcml.generators import density
 
 RANKS = """
 import json, sys, torch, lhcml
@@ -154,6 +155,7 @@ def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(name, fault, tmp_path):
     assert [path.name for path in tmp_path.glob("*" if fault == "full" else "[!.]*")] == [name]
 
 
+@pytest.mark.usefixtures("rough_estimates")
 def test_a_dask_cluster_gives_the_same_results_though_a_worker_dies(model, tmp_path):
     from distributed import Client, LocalCluster
 
@@ -185,6 +187,9 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_dies(model, tmp_p
         paths = lhcml.sample_to_files(
             dying, 1000, tmp_path / "z.root", files=3, seed=1, executor=executor
         )
+        rough = {k: x for k, x in vars(density).items() if k.endswith("ACCEPTANCE_EVENTS")}
+        client.wait_for_workers(2)
+        client.run(lambda: vars(density).update(rough))
         study = lhcml.studies.run(
             "orderings",
             lhcml.datasets.zjets(3)[:300],
