@@ -77,9 +77,11 @@ def test_a_series_of_files_replaces_the_whole_last_one(model, mixed):
     numbers = uproot.concatenate(dict.fromkeys(paths, "Events"), ["event"])["event"]
     assert numbers.tolist() == list(range(1, 42))
     assert yield_of(lhcml.read(paths), like=model) == pytest.approx(ak.sum(mixed.weight))
-    lhcml.write(mixed[:5], "z_007.root")
-    with pytest.raises(FileExistsError, match=r"z_007\.root .* holds no generated events"):
-        lhcml.sample_to_files(model, 41, "z.root", files=2, workers=1)
+    for own in (mixed[:5], model.sample(5), lhcml.read("z_000.root")[:5]):
+        lhcml.write(own, "z_500.root")
+        with pytest.raises(FileExistsError, match=r"z_500\.root .* was not written as one"):
+            lhcml.sample_to_files(model, 41, "z.root", files=2, workers=1)
+        assert len(lhcml.read("z_500.root")) == 5
 
 
 def test_each_file_is_read_once():

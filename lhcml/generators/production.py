@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+import awkward as ak
 import numpy as np
 
 from lhcml.formats.atomic import PathLike, require_writable
@@ -19,12 +20,21 @@ from lhcml.workers import Workers
 
 def _write(job: tuple[Generator[Any], int, int, int, Path, dict[str, Any]]) -> Path:
     model, size, before, seed, path, options = job
-    write(model.stream(size, seed=seed, **options), path, first_event=before + 1)
+    mark = {"part": path.name}  # so that a later series can tell it from a user's own file
+    chunks = (
+        ak.Array(chunk, attrs={**chunk.attrs, "provenance": {**chunk.attrs["provenance"], **mark}})
+        for chunk in model.stream(size, seed=seed, **options)
+    )
+    write(chunks, path, first_event=before + 1)
     return path
 
 
-def _earlier_parts(target: Path) -> list[Path]:
-    """The files that are named like parts of this one. Any that was not generated is refused."""
+def _earlier_parts(target: Path, paths: list[Path]) -> list[Path]:
+    """The files that are named like parts of this one, and may go. Any other is refused.
+
+    Generated events may be replaced under the names asked for, `paths`. Beyond those, only a file
+    that was written as a part, under its present name, may be removed.
+    """
     stem, dot, ending = target.name.rpartition(".")
     found = sorted(target.parent.glob(f"{glob.escape(stem)}_[0-9][0-9][0-9]{dot}{ending}"))
     for path in found:
@@ -32,9 +42,9 @@ def _earlier_parts(target: Path) -> list[Path]:
             provenance = next(iterate(path)).attrs.get("provenance") or {}
         except ValueError:
             provenance = {}
-        if "checksum" not in provenance:
+        if provenance.get("part") != path.name and not (path in paths and "checksum" in provenance):
             raise FileExistsError(
-                f"{path} is named like a part of {target.name}, but holds no generated events: "
+                f"{path} is named like a part of {target.name}, but was not written as one: "
                 "move it, or choose another name"
             )
     return found
@@ -74,7 +84,8 @@ def sample_to_files(
     seeds = np.random.default_rng(seed).choice(2**31, files, replace=False).tolist()
     stem, dot, ending = target.name.rpartition(".")
     paths = [target.with_name(f"{stem}_{k:03d}{dot}{ending}") for k in range(files)]
-    earlier, befores = _earlier_parts(target), itertools.accumulate(sizes[:-1], initial=0)
+    earlier = _earlier_parts(target, paths)
+    befores = itertools.accumulate(sizes[:-1], initial=0)
     jobs = ((model, *each, options) for each in zip(sizes, befores, seeds, paths, strict=True))
     with Workers(
         workers or (1 if model.device.type != "cpu" and not executor else None), executor
