@@ -12,7 +12,7 @@ from lhcml.events.books import Books
 from lhcml.events.columns import FEATURES, HIGH_LEVEL, JETS, MASSES, MOMENTA
 from lhcml.events.cutflow import CutFlow, rows_of
 from lhcml.events.lepton_jets import flavours_of
-from lhcml.events.oversampling import is_generated, oversampling
+from lhcml.events.oversampling import is_generated
 from lhcml.events.record import KINEMATICS, Events
 from lhcml.events.selection import away_from
 
@@ -70,7 +70,7 @@ def resonance_table(
     flavours = flavours_of(events, "resonance_table")
     if "btag" not in events.jets.fields:
         raise ValueError("resonance_table needs the jets' field 'btag'")
-    flow, ratio, events = CutFlow(events), oversampling(events), ak.Array(events)
+    flow, events = CutFlow(events), ak.Array(events)
     for name in flavours:
         events["jets"] = away_from(events.jets, events[name][:, :1], SAME_OBJECT)
     keep = np.any([record.count(events, name) > 0 for name in flavours], 0)
@@ -101,7 +101,7 @@ def resonance_table(
     )
     table = table.assign(mass=mass, label=label.astype(np.int32), weight=weight)
     if is_generated(events):
-        table[OVERSAMPLING] = ratio[keep]
+        table[OVERSAMPLING] = flow.oversampling[keep]
     theory = (events.attrs.get("provenance") or {}).get("cross_sections", {})
     table.attrs = {"cutflow": rows_of(events), "cross_sections": theory}
     table.attrs["share"] = Books.of(events).split_share()

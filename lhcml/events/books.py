@@ -12,7 +12,7 @@ import numpy as np
 from lhcml.events import identity, record, tallies
 from lhcml.events.record import Events
 from lhcml.events.tallies import Tally, Total, Unknown, grouped
-from lhcml.events.weighting import effective_size
+from lhcml.events.weighting import effective_size, weight_sums
 
 PREFIX = "lhcml:"
 STAMP = "lhcml"  # how the events were when lhcml last handed them out
@@ -39,7 +39,7 @@ def source(origin: str, total: float, **facts: Any) -> Tally:
 
 def counted(origin: str, weights: Iterable[np.ndarray], **facts: Any) -> Tally:
     """The tally of a sample whose events are all there, with these weights."""
-    sums = np.sum([(len(w), w.sum(), w @ w, np.abs(w).sum()) for w in weights], 0).tolist()
+    sums = np.sum([weight_sums(w) for w in weights], 0).tolist()
     size, total = int(sums[0]), (sums[3] or 1.0) if facts.get("unknown") else sums[1]
     return source(
         origin, total, events=size, count=size, effective=effective_size(sums[1], sums[2]), **facts

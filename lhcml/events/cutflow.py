@@ -23,8 +23,8 @@ class CutFlow:
 
     def __init__(self, events: Events) -> None:
         self.events, self.books = events, Books.of(events)
-        self.weight = record.weights(events)
-        self.training = self.weight**2 * oversampling(events)
+        self.weight, self.oversampling = record.weights(events), oversampling(events)
+        self.training = self.weight**2 * self.oversampling
         self.rows: Rows = []
         self.note("all events", np.full(len(events), True))
 

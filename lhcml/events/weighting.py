@@ -5,6 +5,11 @@ import numpy as np
 FEWEST_TO_LEARN = 20  # effective events
 
 
+def weight_sums(weight: np.ndarray) -> np.ndarray:
+    """The number of weights, Σw, Σw² and Σ|w|, all of which add up over chunks."""
+    return np.array([len(weight), weight.sum(), weight @ weight, np.abs(weight).sum()])
+
+
 def effective_size(total: float, squares: float | None) -> float:
     """The number of unweighted events that would be as precise, from Σw and Σw²; else 0."""
     return float(max(total, 0) ** 2 / squares) if squares else 0.0

@@ -8,7 +8,7 @@ import numpy as np
 from lhcml.events.books import source
 from lhcml.events.processes import Process
 from lhcml.events.tallies import Tally
-from lhcml.events.weighting import effective_size
+from lhcml.events.weighting import effective_size, weight_sums
 from lhcml.formats.lhe_text import Header
 
 NEAR = 0.2  # how far a sum or a mean may lie from XSECUP beyond its errors, and still be that
@@ -23,9 +23,7 @@ class Weights:
     def add(self, code: np.ndarray, weight: np.ndarray) -> None:
         """Count more events."""
         for each in np.unique(code).tolist():
-            own = weight[code == each]
-            sums = np.array([len(own), own.sum(), own @ own, np.abs(own).sum()])
-            self.sums[each] = self.sums.get(each, 0) + sums
+            self.sums[each] = self.sums.get(each, 0) + weight_sums(weight[code == each])
 
     def factors(self) -> dict[int, float] | None:
         """For each subprocess, what takes its weights to pb; None where the file does not say.

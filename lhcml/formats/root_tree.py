@@ -67,6 +67,10 @@ class Tree:
                 piece = self.source[name].array(entry_start=start, entry_stop=stop)
             yield np.asarray(ak.flatten(piece, axis=None))
 
+    def distinct(self, name: str) -> np.ndarray:
+        """A branch's different numbers, in rising order."""
+        return np.unique(np.concatenate([np.unique(piece) for piece in self.values(name)]))
+
 
 def _type_of(branch: Any) -> Any:
     """The awkward type of one event's entry, without reading any."""

@@ -85,4 +85,4 @@ def _rescales(name: str, generator: str, tree: Tree) -> bool:
     """
     if name == generator or squashed(generator) not in squashed(name):
         return False
-    return len(np.unique(np.concatenate([np.unique(x) for x in tree.values(name)]))) <= 1
+    return len(tree.distinct(name)) <= 1

@@ -3,8 +3,6 @@
 import bisect
 import re
 
-import numpy as np
-
 from lhcml.formats.root_tree import Tree
 
 UPART, PNET, DEEPJET = "Jet_btagUParTAK4B", "Jet_btagPNetB", "Jet_btagDeepFlavB"
@@ -82,7 +80,7 @@ def _points(era: str, legacy: bool) -> dict[str, float]:
 def _eras_of_data(tree: Tree) -> dict[int, str | None]:
     if "run" not in tree.names or "genWeight" in tree.names:
         return {}
-    runs = np.unique(np.concatenate([np.unique(piece) for piece in tree.values("run")])).tolist()
+    runs = tree.distinct("run").tolist()
     starts = list(_FIRST_RUN)
     if runs and runs[0] < starts[0]:
         return {}

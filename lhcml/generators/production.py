@@ -6,9 +6,9 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-import awkward as ak
 import numpy as np
 
+from lhcml.events.record import with_attrs
 from lhcml.formats.atomic import PathLike, require_writable
 from lhcml.formats.paths import beside
 from lhcml.formats.reading import iterate
@@ -22,7 +22,7 @@ def _write(job: tuple[Generator[Any], int, int, int, Path, dict[str, Any]]) -> P
     model, size, before, seed, path, options = job
     mark = {"part": path.name}  # so that a later series can tell it from a user's own file
     chunks = (
-        ak.Array(chunk, attrs={**chunk.attrs, "provenance": {**chunk.attrs["provenance"], **mark}})
+        with_attrs(chunk, provenance=chunk.attrs["provenance"] | mark)
         for chunk in model.stream(size, seed=seed, **options)
     )
     write(chunks, path, first_event=before + 1)
