@@ -1,11 +1,15 @@
 """The event record: an awkward array with `vector` behaviours, in GeV."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import awkward as ak
 import numpy as np
 import vector
+
+from lhcml.events.schema import KINEMATICS as KINEMATICS
+from lhcml.events.schema import Schema
 
 vector.register_awkward()
 
@@ -14,33 +18,38 @@ Events: TypeAlias = ak.Array
 LEPTON_MASS = {"muons": 0.1056583755, "electrons": 0.00051099895}
 COLLECTIONS = ("muons", "electrons", "photons", "jets")
 OTHERS = "others"  # an LHE file's visible particles that fit no collection, with their `pdgId`
-KINEMATICS = ("pt", "eta", "phi", "mass")
 # What an object is called in channel and observable names: pt_j1, dr_l1_l2, eta_a1.
 LETTER = {"muons": "l", "electrons": "e", "photons": "a", "jets": "j"}
 
 
-def collection(columns: Mapping[str, Any], counts: Any = None) -> ak.Array:
-    """Objects with `vector` behaviours and float64 kinematics, sorted by falling pT.
-
-    `columns` hold one list an event or, with `counts`, all objects end to end.
-    """
-    if counts is None:
-        counts = ak.num(columns["pt"])
-        columns = {name: ak.flatten(values) for name, values in columns.items()}
+def single(columns: Mapping[str, Any]) -> ak.Array:
+    """Records with float64 kinematics, and the `vector` behaviours that those allow."""
     flat = {
         name: np.asarray(values, np.float64) if name in KINEMATICS else values
         for name, values in columns.items()
     }
+    size = len(list(itertools.takewhile(flat.__contains__, ("pt", "phi", "eta", "mass"))))
+    return ak.zip(flat, with_name=f"Momentum{size}D" if size > 1 else None, depth_limit=1)
+
+
+def collection(columns: Mapping[str, Any], counts: Any = None) -> ak.Array:
+    """Lists of objects as in `single`, sorted by falling pT where they have one.
+
+    `columns` hold one list an event or, with `counts`, all objects end to end.
+    """
+    if counts is None:
+        counts = ak.num(next(iter(columns.values())))
+        columns = {name: ak.flatten(values) for name, values in columns.items()}
     counts = np.asarray(counts, np.int64)
-    pt = flat["pt"]
+    pt = np.asarray(columns.get("pt", ()), np.float64)
     rising = pt[1:] > pt[:-1]
     starts = np.cumsum(counts)
     rising[starts[(starts > 0) & (starts < len(pt))] - 1] = False
     if rising.any():
         within = ak.argsort(ak.unflatten(pt, counts), ascending=False, stable=True)
         order = np.asarray(ak.flatten(within)) + np.repeat(starts - counts, counts)
-        flat = {name: values[order] for name, values in flat.items()}
-    return ak.unflatten(ak.zip(flat, with_name="Momentum4D", depth_limit=1), counts)
+        columns = {name: values[order] for name, values in columns.items()}
+    return ak.unflatten(single(columns), counts)
 
 
 def from_cartesian(
@@ -64,8 +73,7 @@ def from_cartesian(
 
 def missing_momentum(pt: Any, phi: Any, **others: Any) -> ak.Array:
     """The `met` field."""
-    columns = {"pt": np.asarray(pt, np.float64), "phi": np.asarray(phi, np.float64), **others}
-    return ak.zip(columns, with_name="Momentum2D", depth_limit=1)
+    return single({"pt": pt, "phi": phi, **others})
 
 
 def make_events(fields: Mapping[str, Any], attrs: Mapping[str, Any] | None = None) -> Events:
@@ -116,24 +124,21 @@ def require_record(events: Any, what: str = "events") -> None:
         )
 
 
-def require_usable(
-    events: Any, what: str = "events", used: Sequence[str] = (*COLLECTIONS, "met")
-) -> None:
-    """Refuse events that are empty, have no particles, or are not finite in what is `used`."""
+def require_usable(events: Any, what: str = "events", used: Sequence[str] | None = None) -> None:
+    """Refuse events that are empty, or whose weights or kinematics are not finite.
+
+    With `used`, only those collections count, and they need whole four-vectors.
+    """
     require_record(events, what)
     if len(events) == 0:
         raise ValueError(f"{what}: there are no events")
-    if not collections_of(events):
-        raise ValueError(
-            f"{what}: none of the collections {', '.join(COLLECTIONS)} is there; "
-            f"the fields are {', '.join(events.fields)}"
-        )
     columns: dict[str, Any] = {"weight": weights(events)}
-    for name in (name for name in used if name in events.fields):
-        for field in ("pt", "phi") if name == "met" else KINEMATICS:
-            if field not in events[name].fields:
-                raise ValueError(f"{what}: {name} have no field '{field}'")
-            columns[f"{name}.{field}"] = events[name][field]
+    for name, own in Schema.of(events).collections.items():
+        if used is None or name in used:
+            needed = () if used is None else ("pt", "phi") if own.single else KINEMATICS
+            if missing := [field for field in needed if field not in own.fields]:
+                raise ValueError(f"{what}: {name} have no field '{missing[0]}'")
+            columns |= {f"{name}.{field}": events[name][field] for field in own.kinematics}
     for name, values in columns.items():
         finite = np.isfinite(ak.fill_none(values, np.nan, axis=-1))
         if not ak.all(finite):
