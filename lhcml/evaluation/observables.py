@@ -15,7 +15,7 @@ from lhcml.events import record
 from lhcml.events.joining import field_names
 from lhcml.events.record import KINEMATICS, LEPTON_MASS, LETTER, Events
 from lhcml.events.weighting import thinned
-from lhcml.phasespace.objects import roles_of
+from lhcml.phasespace.layout import roles_of
 
 MOST_RANKS = 8  # of one collection get observables of their own
 # Parton-level events balance exactly, and must agree whatever their rounding errors.

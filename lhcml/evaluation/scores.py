@@ -14,7 +14,8 @@ from lhcml.events.oversampling import is_generated, oversampling, variances
 from lhcml.events.record import Events
 from lhcml.events.weighting import effective, thinned
 from lhcml.phasespace.cuts import Cuts, CutsArgument
-from lhcml.phasespace.objects import Layout, Objects
+from lhcml.phasespace.layout import Layout
+from lhcml.phasespace.objects import Objects
 
 MOST_EVENTS = 50_000  # of each sample enter the classifier and the distances
 

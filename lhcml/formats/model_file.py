@@ -12,7 +12,7 @@ from lhcml import __version__
 from lhcml.formats import checksums
 from lhcml.formats.atomic import Kind, PathLike, replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION, FIRST_SEALED = 4, 3
 
 
 def _is_model(path: Path) -> bool:
@@ -40,8 +40,8 @@ def write(
         checksums.seal(scratch)
 
 
-def read(path: PathLike) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
-    """The kind, configuration and tensors that `write` stored."""
+def read(path: PathLike) -> tuple[str, dict[str, Any], dict[str, np.ndarray], int]:
+    """The kind, configuration and tensors that `write` stored, and the format's version."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"there is no model file {path}")
@@ -54,7 +54,7 @@ def read(path: PathLike) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
             header["kind"],
             header["configuration"],
         )
-        if version == FORMAT_VERSION:
+        if FIRST_SEALED <= version <= FORMAT_VERSION:
             checksums.verify(path, header["seal"])
     except (safetensors.SafetensorError, ValueError, TypeError) as error:
         raise ValueError(f"{path} is truncated, damaged or no model file: {error}") from error
@@ -65,4 +65,4 @@ def read(path: PathLike) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
             f"{path} has model format {version}, and this lhcml reads up to {FORMAT_VERSION}: "
             "upgrade lhcml"
         )
-    return kind, configuration, tensors
+    return kind, configuration, tensors, version

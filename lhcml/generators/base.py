@@ -3,13 +3,14 @@
 import copy
 import math
 import os
+import warnings
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import torch
@@ -22,31 +23,61 @@ from lhcml.events.identity import digest
 from lhcml.events.joining import end_to_end
 from lhcml.events.population import Population
 from lhcml.events.record import Events
+from lhcml.events.schema import Schema
 from lhcml.formats import model_file
 from lhcml.formats.atomic import PathLike
+from lhcml.generators import preparation
+from lhcml.generators.conditions import source_of
+from lhcml.generators.configuration import Configuration
+from lhcml.generators.density import Density
 from lhcml.generators.fitted import MET_CONDITIONS, Fitted, Given, Jets, Source
+from lhcml.messages import listed
+from lhcml.networks.base import NetworkConfig
+from lhcml.networks.bayesian import GaussianWeights
+from lhcml.phasespace.counts import CountModel
+from lhcml.phasespace.cuts import Cuts
+from lhcml.phasespace.space import Space
 from lhcml.training import devices, ranks
 from lhcml.training.batches import Data
-from lhcml.training.loop import Callback, History, Recipe, Training
+from lhcml.training.loop import Callback, History, Training
 from lhcml.training.schedule import Budget
 
-CHUNK_EVENTS = 2**18
-BYTES_PER_OBJECT = 80  # five float64 fields, held twice while chunks are joined
-State = TypeVar("State", bound=Fitted)
+CHUNK_EVENTS, CHUNK_VALUES = 2**18, 2**26
+BYTES_PER_VALUE = 16  # a float64, held twice while chunks are joined
+NARROWEST_WITH_NEGATIVE_WEIGHTS = 0.05
+Objective: TypeAlias = Callable[[nn.Module, Data], tuple[nn.Module, Data]]  # another loss
 
 
-class Generator(ABC, Generic[State]):
-    """Learns a weighted sample of events, and generates more from noise."""
+class Generator(ABC):
+    """Learns a weighted sample of events, and generates more from noise.
 
-    def __init__(self, device: str | torch.device | None) -> None:
+    It finds the fields, cuts and channels in its first training events, and keeps to them.
+    """
+
+    state_type: ClassVar[type[Fitted]] = Density
+
+    def __init__(self, configuration: Configuration, device: str | torch.device | None) -> None:
+        self.configuration, self.preset = configuration, configuration.preset
         self.device = devices.choose(device)
         self.history = History()
         self.snapshots: dict[float, Any] = {}
         self.outcome: str | None = None  # of the last fit
-        self._state: State | None = None
+        self._space: Space | None = None
+        self._state: Any = None
+
+    @abstractmethod
+    def _network(self, space: Any, config: NetworkConfig) -> nn.Module:
+        """An untrained network for this space."""
+
+    def _request(self, jets: Jets, given: Given | None) -> tuple[Fitted, Source]:
+        """The state behind one request, and what draws its events. Options go here."""
+        return self._fitted, source_of(self._fitted, jets, given)
+
+    def _finish(self, data: Data) -> None:  # noqa: B027
+        """Whatever follows each training."""
 
     @property
-    def _fitted(self) -> State:
+    def _fitted(self) -> Any:
         if self._state is None:
             raise RuntimeError("the model is not trained: call fit(events) first")
         return self._state
@@ -54,7 +85,7 @@ class Generator(ABC, Generic[State]):
     @property
     def total_weight(self) -> float:
         """The summed weight of the training events."""
-        return math.fsum(self._fitted.contents.weights)
+        return math.fsum(self._fitted.counts.weights.ravel())
 
     @property
     def population(self) -> Population:
@@ -66,16 +97,51 @@ class Generator(ABC, Generic[State]):
         """How often `sample` gives each number of jets."""
         return self._fitted.multiplicities()
 
+    @property
+    def schema(self) -> Schema:
+        """The collections and fields that are generated, with their types."""
+        return self._fitted.space.layout.schema
+
+    @property
+    def left_out(self) -> list[str]:
+        """The training events' fields that are not generated, such as identifiers."""
+        return self._fitted.left_out
+
+    @property
+    def channels(self) -> list[str]:
+        """The channels' names, in the order in which they are generated."""
+        channels = self._fitted.space.channels
+        return [channels[i].name for i in self._fitted.network.sequence()] if channels else []
+
+    @property
+    def cuts(self) -> Cuts:
+        """The cuts that every generated event passes."""
+        return self._fitted.space.cuts
+
     def settings(self) -> dict[str, Any]:
         """All that a training's result depends on but its events, budget and seed."""
-        return {"kind": type(self).__name__, "device": self.device.type, **self._arguments()}
+        own = {"kind": type(self).__name__, "device": self.device.type}
+        return own | self.configuration.to_json()
+
+    def use_space(self, space: Space) -> None:
+        """Take these cuts and channels in the first fit, as models that are to compare may."""
+        self._space = space
 
     def __repr__(self) -> str:
-        state = "not trained"
+        own, parts = self.configuration, [f"{self.preset.coordinates} coordinates"]
+        parts += [f"{k} = {x:g}" for k, x in (("β", own.beta), ("α", own.alpha)) if x is not None]
+        parts += ["Bayesian"] * own.bayesian + ["not trained"] * (self._state is None)
         if self._state is not None:
-            size = sum(p.numel() for p in self._state.network.parameters())
-            state = f"{size:,} parameters, jets {list(self.multiplicities)}, on {self.device}"
-        return f"{type(self).__name__}({self._describe()}, {state})"
+            size, jets = (
+                sum(p.numel() for p in self._state.network.parameters()),
+                [*self.multiplicities],
+            )
+            parts += [f"{len(self.channels)} channels"] * bool(self.channels) + [
+                f"{size:,} parameters"
+            ]
+            parts += [f"jets {jets if len(jets) < 9 else f'{jets[0]} to {jets[-1]}'}"] * any(jets)
+            parts += [f"on {self.device}"]
+        return f"{type(self).__name__}({', '.join(parts)})"
 
     def fit(
         self,
@@ -108,19 +174,70 @@ class Generator(ABC, Generic[State]):
             snapshots: after each of these numbers of epochs, a copy of the model goes into the
                 dictionary `.snapshots`.
         """
-        budget = Budget(minutes, epochs, steps)
-        record.require_usable(events, "training events")
-        state, data = self._prepare(events, seed)
-        training = Training(self._module(state), data, self._recipe(), budget, self.history)
-        self._state = state
+        training = self.training(events, Budget(minutes, epochs, steps), seed)
+        data = training.batches.data
         notes = [f"Training on {len(data.weight):,} events, on {devices.describe(self.device)}"]
-        notes += self._notes()
-        if left_out := state.layout.left_out(events):
-            notes.append(f"Not modelled: {', '.join(left_out)}")
+        notes += [f"Cuts: {self.cuts}"] * bool(self.cuts.bounds)
         calls = {epoch: partial(self._keep_snapshot, epoch) for epoch in snapshots}
-        self.outcome = training.run(seed, self.display(notes, progress), checkpoints, calls)
-        self._finish(training)
+        callback = self.display(notes, progress)
+        self.outcome = training.run(seed, callback, checkpoints, calls, self.configuration)
+        self._finish(data)
         return self
+
+    def training(
+        self, events: Events, budget: Budget, seed: int, objective: Objective | None = None
+    ) -> Training:
+        """The model's next training, ready to run. The first one makes the network."""
+        record.require_usable(events, "training events")
+        own, old = self.configuration, self._state
+        space = old.space if old else self._space or preparation.new_space(events, own)
+        usable = preparation.inside_cuts(events, space, old is None or bool(own.cuts))
+        counts, population, data = preparation.training_data(events, usable, space, old)
+        if old is None:
+            config = self.preset.shape
+            if record.weights(events).min() < 0:
+                config = replace(config, narrowest=NARROWEST_WITH_NEGATIVE_WEIGHTS)
+            state = self._new_state(space, config, counts, population, seed)
+            state.left_out = space.layout.left_out(events)
+        else:
+            state = replace(old, counts=counts, population=population)
+        if (missing := space.layout.left_out(events, own.fields)) and ranks.own() == 0:
+            warnings.warn(f"Not modelled: {listed(missing, 20)}", stacklevel=3)
+        if state.posterior is not None:
+            state.posterior.events = counts.effective.sum()
+        module, data = objective(state.module, data) if objective else (state.module, data)
+        training = Training(module, data, self.preset.recipe, budget, self.history)
+        self._state = state
+        return training
+
+    def _new_state(
+        self,
+        space: Space,
+        config: NetworkConfig,
+        counts: CountModel,
+        population: Population,
+        seed: int,
+    ) -> Fitted:
+        with devices.seeded(seed):
+            network = self._network(space, config).to(self.device)
+        posterior = GaussianWeights(network) if self.configuration.bayesian else None
+        return self.state_type(space, network, counts, population, posterior)
+
+    def trainable(self, events: Events) -> Events:
+        """The events that a further fit would use. A warning counts those outside the cuts."""
+        record.require_usable(events, "training events")
+        inside = preparation.inside_cuts(events, self._fitted.space)
+        return events[inside & (record.weights(events) != 0)]
+
+    def anomaly_score(self, events: Events) -> np.ndarray:
+        """The larger, the less like the training events; ∞ outside the support.
+
+        It is -`log_prob`, the default VAEs' -ELBO in the same measure, or the paper's VAEs' loss.
+        """
+        record.require_usable(events)
+        with devices.own_noise(self.device):
+            devices.seed_noise(self.device, 0)
+            return -self._fitted.log_prob(events)
 
     @staticmethod
     def display(notes: Sequence[str], progress: bool | Callback) -> Callback | None:
@@ -159,9 +276,11 @@ class Generator(ABC, Generic[State]):
             **options: those that the model's class describes.
         """
         chunks = self.stream(n, seed=seed, jets=jets, given=given, **options)
-        contents = self._fitted.contents
-        objects = float(contents.table().sum(0).double() @ contents.probabilities())
-        needed = int(n) * BYTES_PER_OBJECT * (objects if jets is None else 2 + np.max(jets))
+        counts, layout = self._request(jets, None)[0].with_jets(jets), self._fitted.space.layout
+        values = sum(
+            len(layout.rows[k]) * counts.marginal(k)[::-1].cumsum()[:-1].sum() for k in layout.slots
+        )
+        needed = int(n) * BYTES_PER_VALUE * values
         if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf(
             "SC_PHYS_PAGES"
         ):
@@ -186,8 +305,8 @@ class Generator(ABC, Generic[State]):
         if not isinstance(n, Integral) or n < 0:
             raise ValueError(f"the number of events must be a whole number, 0 or more, not {n!r}")
         seed = int(np.random.default_rng().integers(2**31) if seed is None else seed)
-        fitted = self._fitted
-        source, generator = self._source(jets, given, **options), fitted.new_generator(seed)
+        fitted, source = self._request(jets, given, **options)
+        generator = fitted.new_generator(seed)
         weights = b"".join(x.tobytes() for x in self._tensors().values())
         provenance = {
             "generator": f"lhcml {__version__}",
@@ -197,85 +316,56 @@ class Generator(ABC, Generic[State]):
             **({"given": dict(given)} if given else {}),
             **options,
         }
-        name, chunk = digest(provenance, int(n), jets), max(CHUNK_EVENTS, 2 * fitted.batch())
+        name = digest(provenance, int(n), jets)
+        chunk = max(fitted.space.layout.events_in(CHUNK_VALUES, CHUNK_EVENTS), 2 * fitted.batch())
 
         def chunks() -> Iterator[Events]:
             books = None
             for start in range(0, max(n, 1), chunk):
                 events = source(min(chunk, n - start), generator)
                 met = events.attrs.get(MET_CONDITIONS, 1.0)
-                books = books or self._covering(jets).run(name, int(n), jets, given, met)
+                books = books or fitted.run(name, int(n), jets, given, met)
                 yield books.onto(events, {"provenance": provenance, PLACE: (name, start)})
 
         return chunks()
 
     def _tensors(self) -> dict[str, np.ndarray]:
-        module = self._module(self._fitted)
-        return {name: x.cpu().numpy() for name, x in module.state_dict().items()}
+        return {name: x.cpu().numpy() for name, x in self._fitted.module.state_dict().items()}
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, which `lhcml.load` opens on any device.
 
         Only a model file is replaced.
         """
-        configuration = {
-            **self._arguments(),
-            **self._fitted.to_json(),
-            "population": asdict(self.population),
+        state = self._fitted
+        description = {
+            "configuration": self.configuration.to_json(),
+            "space": state.space.to_json(),
+            "network": asdict(state.network.config),
+            "counts": state.counts.to_json(),
+            "population": asdict(state.population),
+            "left_out": state.left_out,
             "history": asdict(self.history),
         }
         if ranks.own() == 0:
-            model_file.write(path, type(self).__name__, configuration, self._tensors())
+            model_file.write(path, type(self).__name__, description, self._tensors())
 
     @classmethod
     def restore(
-        cls, configuration: dict[str, Any], tensors: dict[str, np.ndarray], device: str | None
+        cls, description: dict[str, Any], tensors: dict[str, np.ndarray], device: str | None
     ) -> Self:
         """The model that `save` wrote."""
-        model = cls._from_arguments(configuration, device)
-        model._state = model._state_from(configuration, sum(x.size for x in tensors.values()))
-        module = model._module(model._state).eval()
-        module.load_state_dict({name: torch.tensor(x) for name, x in tensors.items()})
-        model.history = History(**configuration["history"])
+        model = cls.__new__(cls)
+        Generator.__init__(model, Configuration.from_json(description["configuration"]), device)
+        space = preparation.SPACES[model.preset.coordinates].from_json(description["space"])
+        config = NetworkConfig(**description["network"])
+        with torch.device("meta"):  # refuse a false size before making the weights
+            declared = sum(p.numel() for p in model._network(space, config).parameters())
+        if declared > (stored := sum(x.size for x in tensors.values())):
+            raise RuntimeError(f"it declares {declared:,} weights, and holds {stored:,}")
+        counts = CountModel.from_json(list(space.layout.slots), description["counts"])
+        state = model._new_state(space, config, counts, Population(**description["population"]), 0)
+        state.module.eval().load_state_dict({name: torch.tensor(x) for name, x in tensors.items()})
+        model._state, model.history = state, History(**description["history"])
+        state.left_out = description["left_out"]
         return model
-
-    def _source(self, jets: Jets, given: Given | None) -> Source:
-        """Draws the events of one request; a model with options takes them here."""
-        return self._covering(jets).source(jets, given)
-
-    def _covering(self, jets: Jets) -> Fitted:
-        """The state that gives these numbers of jets."""
-        return self._fitted
-
-    def _module(self, state: State) -> nn.Module:
-        """What is trained and saved."""
-        return state.network
-
-    def _notes(self) -> list[str]:
-        """What to tell the user before a training."""
-        return []
-
-    def _finish(self, training: Training) -> None:
-        """Whatever follows each training."""
-
-    @abstractmethod
-    def _describe(self) -> str: ...
-
-    @abstractmethod
-    def _recipe(self) -> Recipe: ...
-
-    @abstractmethod
-    def _prepare(self, events: Events, seed: int) -> tuple[State, Data]:
-        """The state to train, new or continued, and the data for it."""
-
-    @abstractmethod
-    def _arguments(self) -> dict[str, Any]:
-        """What `_from_arguments` needs, as plain values."""
-
-    @classmethod
-    @abstractmethod
-    def _from_arguments(cls, configuration: dict[str, Any], device: str | None) -> Self: ...
-
-    @abstractmethod
-    def _state_from(self, configuration: dict[str, Any], stored: int) -> State:
-        """The inverse of `Fitted.to_json`, with an untrained network of `stored` numbers."""

@@ -18,7 +18,9 @@ from lhcml.generators.density import Density
 from lhcml.networks.base import ChannelNetwork
 from lhcml.networks.bayesian import GaussianWeights
 from lhcml.phasespace.channels import Encoded
-from lhcml.phasespace.objects import ETA, MASS, PHI, PT, Objects, cartesian, invariant_mass, wrap
+from lhcml.phasespace.layout import ETA, MASS, PT, TAG
+from lhcml.phasespace.objects import Objects, cartesian, invariant_mass
+from lhcml.phasespace.placed import separations
 from lhcml.training import devices
 from lhcml.training.batches import Data
 
@@ -29,13 +31,13 @@ RANKS, BINS, FEWEST_IN_BIN = 4, 6, 10  # in finer bins, the learned share would 
 
 
 def _kinematics(objects: Objects) -> Tensor:
-    """(quantities, events), NaN where absent: the leading objects', and those of their pairs."""
+    """(quantities, events), NaN where absent: the leading objects' fields, and their pairs'."""
     rows = []
     for name, values in objects.values.items():
         slots = values[:, :RANKS].masked_fill(~objects.present(name)[:RANKS], torch.nan).unbind(1)
-        rows += [x[row] for x in slots for row in (PT, ETA, MASS)]
+        rows += [x[row] for x in slots for row in (PT, ETA, MASS, *range(TAG + 1, len(x)))]
         for a, b in itertools.combinations(slots, 2):
-            rows.append(torch.hypot(a[ETA] - b[ETA], wrap(a[PHI] - b[PHI])))
+            rows.append(separations(a, b))
         if len(slots) > 1:
             rows.append(invariant_mass(cartesian(slots[0]) + cartesian(slots[1])))
     return torch.stack(rows).cpu()
@@ -82,7 +84,9 @@ def calibrated_scale(
     size, generator = max(len(rows), FEWEST_SAMPLED), density.new_generator(0)
     like = np.random.default_rng(0).choice(len(rows), size, p=abs(weight) / abs(weight).sum())
     sampled = density.fill(encoded.content[like].T.to(generator.device), generator, {})
-    q = _shares(_binned(_kinematics(Objects.of(sampled, density.layout)), true), np.ones(size))
+    q = _shares(
+        _binned(_kinematics(Objects.of(sampled, density.space.layout)), true), np.ones(size)
+    )
     misfit = in_noise_units((q - p) ** 2) - (trained_on / size + trained_on / effective(weight) - 1)
 
     # To first order a replica reweights the events. Two halves of them see the same shift in each

@@ -3,26 +3,35 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lhcml.events.record import Events, with_attrs
-from lhcml.generators.fitted import MET_CONDITIONS, Given
+from lhcml.generators.density import Density
+from lhcml.generators.fitted import MET_CONDITIONS, Fitted, Given, Jets, Source
+from lhcml.messages import listed
 from lhcml.networks.base import Fixed
 from lhcml.phasespace.channels import SMOOTH, Encoded
+from lhcml.phasespace.counts import CountModel
 from lhcml.phasespace.objects import Objects
 from lhcml.phasespace.tape import Decoder, Draw
-
-if TYPE_CHECKING:
-    from lhcml.generators.density import Density
 
 FEWEST_KEPT, MOST_PILOT = 10, 100_000  # of so many proposals, or the conditions are refused
 FARTHEST = 7.0  # standard deviations from the training events' values
 
 
-class Conditional:
+def source_of(state: Fitted, jets: Jets, given: Given | None) -> Source:
+    """Draws events with these numbers of jets and under these conditions."""
+    if not given:
+        return state.source(jets)
+    if not isinstance(state, Density):
+        raise ValueError("the paper's VAEs have no channels to give: use the default preset")
+    return RejectionSampler(state, state.with_jets(jets), given).draw
+
+
+class RejectionSampler:
     """Draws from p(event | conditions).
 
     Given values are put in at their steps. A proposal is then kept in proportion to their density
@@ -30,27 +39,30 @@ class Conditional:
     by rejection.
     """
 
-    def __init__(self, density: "Density", shares: Tensor, given: Given) -> None:
+    def __init__(self, density: Density, counts: CountModel, given: Given) -> None:
         self.density, self.space, self.given = density, density.space, dict(given)
         index = {channel.name: i for i, channel in enumerate(self.space.channels)}
         if unknown := [name for name in given if name not in index]:
             raise ValueError(
-                f"unknown channel {unknown[0]!r} in given=; the channels are {', '.join(index)}"
+                f"unknown channel {unknown[0]!r} in given=; the channels are {listed(index, 60)}"
             )
-        self.ranges = {name: _range(name, condition) for name, condition in given.items()}
-        self.values = {index[k]: low for k, (low, high) in self.ranges.items() if low == high}
-        present = density.network.present(density.contents.table().T.to(density.device)).cpu()
-        self.shares = shares * present[[index[name] for name in given]].all(0)
-        if not self.shares.any():
+        self.ranges = {index[name]: _range(name, condition) for name, condition in given.items()}
+        self.values = {i: low for i, (low, high) in self.ranges.items() if low == high}
+        self.counts, slots = counts, self.space.layout.slots
+        for channel in (self.space.channels[i] for i in self.ranges):
+            present = np.arange(slots[channel.collection] + 1) > channel.rank
+            self.counts = self.counts.reweighted(counts={channel.collection: present})
+        self.present = float(self.counts.by_jets.sum() / counts.by_jets.sum())
+        if not self.present:
             raise ValueError(f"none of the events asked for has all of {', '.join(given)}")
-        self.present = float(self.shares.sum() / shares.sum())
-        if self.shares.count_nonzero() > 1:
-            self.shares = self.shares / density.acceptance
+        possible = {name: np.flatnonzero(self.counts.marginal(name)) for name in slots}
+        if any(len(counts) > 1 for counts in possible.values()):
+            self.counts = density.acceptance.undone(self.counts)
         generator = density.new_generator(0)
-        content = density.contents.draw(self.shares, 1, generator)
+        content = self.counts.draw(1, generator)
         one, other = (self._walk(content, _constant(z), generator)[0].fixed for z in (0.3, -0.4))
         free = [i for i in self.values if torch.equal(one[i][0], other[i][0])]
-        used = present[:, self.shares > 0].any(1).nonzero()[:, 0].tolist()
+        used = [i for i, x in enumerate(self.space.channels) if x.rank < possible[x.collection][-1]]
         self.network = density.network.conditioned(list(self.values), free, used)
         self.weighted, self.cap = bool(self.values), 0.0
         self._pilot(generator)
@@ -77,15 +89,14 @@ class Conditional:
     def _walk(
         self, content: Tensor, draw: Draw, generator: torch.Generator
     ) -> tuple[Decoder, Objects]:
-        empty = Objects.empty(self.space.layout, content)
-        tape = Decoder(empty, self.space.channels, draw, self.values)
+        tape = self.space.decoder(content, draw, self.values)
         return tape, self.space.walk(tape, generator)
 
     @torch.inference_mode()
     def _propose(self, size: int, generator: torch.Generator) -> tuple[Objects, Tensor, int]:
         """The proposals that meet the conditions, their log weights, and how many pass the cuts."""
         density, device = self.density, self.density.device
-        content = density.contents.draw(self.shares, size, generator)
+        content = self.counts.draw(size, generator)
         noise = density.noise(content, generator)
         tape, objects = self._walk(content, _constant(0.0), generator)
         # A given value's place in its range may depend on drawn channels. The same noise draws
@@ -97,7 +108,7 @@ class Conditional:
             tape, objects = self._walk(content, draw, generator)
             if all(torch.equal(tape.fixed[i][0], z) for i, (z, _) in used.items()):
                 break
-        keep = self.space.inside(objects) & tape.log_jacobian.isfinite()
+        keep = self.space.cuts.passes(objects, self.space.layout) & tape.log_jacobian.isfinite()
         for z, state in tape.fixed.values():
             keep &= (z.abs() < FARTHEST) | (state != SMOOTH)
         log_weight = tape.log_jacobian[keep].float()
@@ -107,9 +118,10 @@ class Conditional:
             log_weight += self.network.log_probs(encoded)[list(self.values)].sum(0).to(keep.device)
         objects.sort(self.space.layout)
         x, keep = self.space.coordinates(objects)[0], log_weight.isfinite()
-        for name, (low, high) in self.ranges.items():
+        for i, (low, high) in self.ranges.items():
+            value = x[self.space.channels[i].quantity, self.space.channels[i].label]
             slack = 1e-6 * max(abs(low), 1) if low == high else 0
-            keep &= (x[name] >= low - slack) & (x[name] <= high + slack)
+            keep &= (value >= low - slack) & (value <= high + slack)
         return objects[keep], log_weight[keep], len(keep)
 
     def draw(self, size: int, generator: torch.Generator) -> Events:

@@ -1,42 +1,41 @@
-"""A trained density over events: a table of contents, a phase space and a network."""
+"""A trained density over events: a model of the counts, a phase space and a network."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lhcml.events.record import Events
-from lhcml.generators import preparation
-from lhcml.generators.conditions import Conditional
-from lhcml.generators.fitted import Fitted, Given, Jets, Source
-from lhcml.networks.base import ChannelNetwork, Fixed
-from lhcml.phasespace.objects import Objects
+from lhcml.generators.acceptance import Acceptance
+from lhcml.generators.fitted import Fitted, Jets, Source
+from lhcml.networks.base import CODE, ChannelNetwork, Fixed
+from lhcml.phasespace.objects import Objects, content_of
 from lhcml.phasespace.space import PhaseSpace
 from lhcml.training import devices
 
 T = TypeVar("T")
-GPU_VALUES = 2**30  # about how many numbers a pass may hold on a GPU
-MOST_ROUNDS, CHUNK = 200, 65_536
-ACCEPTANCE_EVENTS, FEWEST_ACCEPTANCE_EVENTS = 50_000, 200  # for all contents, and for each
+CPU_VALUES, GPU_VALUES = 2**27, 2**30  # about how many numbers a pass may hold
+MOST_ROUNDS = 200
 
 
 @dataclass
 class Density(Fitted):
     """Draws events inside the cuts, and evaluates their density."""
 
-    network: ChannelNetwork
     space: PhaseSpace
+    network: ChannelNetwork
     shrunk: int = 1  # by how much a lack of GPU memory has cut the batch
 
     def batch(self) -> int:
         """How many events go through the network at once."""
-        on_gpu = GPU_VALUES // self.network.values_per_event()
-        return (self.network.cpu_batch if self.device.type == "cpu" else on_gpu) // self.shrunk
+        each = self.network.values_per_event()
+        on_cpu = min(self.network.cpu_batch, CPU_VALUES // each)
+        return (on_cpu if self.device.type == "cpu" else GPU_VALUES // each) // self.shrunk
 
     def passes(
         self, size: int, run: Callable[[slice, torch.Generator], T], generator: torch.Generator
@@ -57,26 +56,16 @@ class Density(Fitted):
                     raise
                 self.shrunk *= 2
 
-    def to_json(self) -> dict[str, Any]:
-        """The phase space and the table of contents."""
-        return {"space": self.space.to_json(), "contents": asdict(self.contents)}
+    def source(self, jets: Jets) -> Source:
+        """Draws events with these numbers of jets."""
+        counts = self.with_jets(jets)
+        return lambda size, noise: self.fill(counts.draw(size, noise), noise, {})
 
-    def columns(self, events: Events) -> Sequence[Tensor]:
-        """The events' channels, dequantised."""
-        encoded, log_jacobian = preparation.encode(self.space, events, dequantise=True)
-        if not log_jacobian.isfinite().all():
-            raise ValueError(
-                "some events have a charge, tag or mass that the first fit never saw: train a "
-                "new model on all events"
-            )
-        return encoded
-
-    def source(self, jets: Jets, given: Given | None) -> Source:
-        """Draws events with these numbers of jets and under these conditions."""
-        shares = self.shares(jets)
-        if given:
-            return Conditional(self, shares, given).draw
-        return lambda size, noise: self.fill(self.contents.draw(shares, size, noise), noise, {})
+    def decoded(
+        self, columns: Sequence[Tensor], code: tuple[Tensor, Tensor], noise: torch.Generator
+    ) -> Events:
+        """An autoencoder's events, with the contents of true ones."""
+        return self.fill(columns[0].T.to(noise.device), noise, {CODE: code})
 
     def noise(self, content: Tensor, generator: torch.Generator) -> Tensor:
         """What the network needs to draw events of this content."""
@@ -88,14 +77,14 @@ class Density(Fitted):
         return uniform.to(self.device)
 
     @torch.inference_mode()
-    def _propose(
+    def propose(
         self, content: Tensor, generator: torch.Generator, fixed: Fixed
     ) -> tuple[Objects, Tensor]:
         """Events of this content, (collections, events), and which of them pass the cuts."""
         noise = self.noise(content, generator)
         draw = self.network.sampler(content.T.to(self.device), noise, fixed)
         objects = self.space.decode(content, draw, generator)
-        return objects, self.space.inside(objects)
+        return objects, self.space.cuts.passes(objects, self.space.layout)
 
     def fill(self, content: Tensor, generator: torch.Generator, fixed: Fixed) -> Events:
         """Events of these contents, inside the cuts.
@@ -103,7 +92,7 @@ class Density(Fitted):
         A rejected event is drawn again with the same content, so cuts do not change the mix.
         """
         order = _alike_together(content)
-        objects = Objects.empty(self.layout, content[:, order])
+        objects = Objects.empty(self.space.layout, content[:, order])
         pending = torch.arange(len(order), device=order.device)
 
         def attempt(most: int, part: slice, generator: torch.Generator) -> Tensor:
@@ -112,7 +101,7 @@ class Density(Fitted):
             tries = max(1, min(most, self.batch() // (4 * len(rows))))
             tried = order[rows].repeat(tries)
             own = {i: (a[tried], b[tried]) for i, (a, b) in fixed.items()}
-            proposal, inside = self._propose(content[:, tried], generator, own)
+            proposal, inside = self.propose(content[:, tried], generator, own)
             passed, first = inside.view(tries, -1).byte().max(0)
             columns = first * len(rows) + torch.arange(len(rows), device=rows.device)
             proposal = proposal.trimmed()
@@ -121,7 +110,7 @@ class Density(Fitted):
 
         for number in range(MOST_ROUNDS):
             if not len(pending):
-                return objects.to_events(self.layout, order.argsort())
+                return objects.to_events(self.space.layout, order.argsort())
             rejected = self.passes(len(pending), partial(attempt, 2 ** (number + 1) - 1), generator)
             pending = torch.cat(rejected)
         raise RuntimeError(
@@ -130,20 +119,17 @@ class Density(Fitted):
         )
 
     @cached_property
-    def acceptance(self) -> Tensor:
-        """For each content, the share of the network's events that pass the cuts."""
-        generator, table = self.new_generator(0), self.contents.table()
-        tries = max(ACCEPTANCE_EVENTS // table.shape[1], FEWEST_ACCEPTANCE_EVENTS)
+    def acceptance(self) -> Acceptance:
+        """The share of the network's events that pass the cuts."""
+        generator = self.new_generator(0)
 
-        def share(tries: int) -> Tensor:
-            content = table.repeat_interleave(tries, 1).to(generator.device)
-            inside = self.passes(
-                content.shape[1], lambda x, own: self._propose(content[:, x], own, {})[1], generator
-            )
-            return torch.cat(inside).view(-1, tries).sum(1).clamp(min=1).cpu().double() / tries
+        def inside(content: Tensor) -> Tensor:
+            def run(rows: slice, own: torch.Generator) -> Tensor:
+                return self.propose(content[:, rows], own, {})[1]
 
-        rough = share(tries // 16)  # is precise enough where next to nothing is rejected
-        return rough if rough.mean() > 0.997 else share(tries)
+            return torch.cat(self.passes(content.shape[1], run, generator))
+
+        return Acceptance.measured(self.counts, inside, generator)
 
     @torch.no_grad()
     def network_loss(self, encoded: Sequence[Tensor]) -> Tensor:
@@ -152,20 +138,23 @@ class Density(Fitted):
         return torch.cat([self.network.loss(*part) for part in parts]).cpu()
 
     def supported(self, events: Events) -> np.ndarray:
-        """Which events have a known content and pass the cuts."""
-        chunks = preparation.padded_chunks(events, self.layout)
-        found = [(self.contents.rows(x.content) >= 0) & self.space.inside(x) for x in chunks]
-        return torch.cat(found).numpy()
+        """Which events have a possible content, and lie in the phase space."""
+        possible = self.counts.cells(content_of(events, self.space.layout)) >= 0
+        return np.asarray(possible & self.space.holds(events))
 
     def log_prob(self, events: Events) -> np.ndarray:
         """Log P(content) + log p(channels | content) + log |J| - log acceptance."""
-        log_shares = (self.contents.probabilities() / self.acceptance).log()
         result = torch.full((len(events),), -math.inf, dtype=torch.float64)
-        for rows in torch.from_numpy(np.flatnonzero(self.supported(events))).split(CHUNK):
+        for rows in torch.from_numpy(np.flatnonzero(self.supported(events))).split(
+            8 * self.batch()
+        ):
             if len(rows):
-                encoded, log_jacobian = preparation.encode(self.space, events[rows.numpy()])
-                log_share = log_shares[self.contents.rows(encoded.content.T)]
-                result[rows] = log_share + log_jacobian - self.network_loss(encoded)
+                encoded, log_jacobian = self.space.encode_events(events[rows.numpy()])
+                content = encoded.content.T
+                log_share = self.counts.log_prob(content) - np.log(self.acceptance.of(content))
+                result[rows] = (
+                    torch.from_numpy(log_share) + log_jacobian - self.network_loss(encoded)
+                )
         return result.nan_to_num(-math.inf, -math.inf, -math.inf).numpy()
 
 

@@ -1,4 +1,4 @@
-"""What every trained generator holds: a table of contents and a network."""
+"""What every trained generator holds: a model of the counts, a space and a network."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -13,8 +13,9 @@ from lhcml.events.books import Books
 from lhcml.events.identity import digest
 from lhcml.events.population import Population
 from lhcml.events.record import Events
-from lhcml.phasespace.contents import Contents
-from lhcml.phasespace.objects import Layout
+from lhcml.networks.bayesian import GaussianWeights
+from lhcml.phasespace.counts import CountModel
+from lhcml.phasespace.space import Space
 from lhcml.training import devices
 
 Jets: TypeAlias = int | Sequence[int] | None
@@ -26,14 +27,26 @@ MET_CONDITIONS = "@share"  # a source's attr: the share of the events that meet 
 
 @dataclass
 class Fitted(ABC):
-    """A generator's trained state."""
+    """A generator's trained state.
 
-    layout: Layout
-    contents: Contents
+    Attributes:
+        posterior: the spread of a Bayesian network's weights.
+        left_out: the training events' fields that are not generated.
+        extrapolated: the weight of contents that training lacked, over that of all the others.
+    """
+
+    space: Space
     network: nn.Module
-    population: Population = field(kw_only=True)
-    # The weight of contents that training lacked, over that of all the others.
-    extrapolated: float = field(default=0.0, kw_only=True)
+    counts: CountModel
+    population: Population
+    posterior: GaussianWeights[Any] | None = None
+    left_out: list[str] = field(default_factory=list)
+    extrapolated: float = 0.0
+
+    @property
+    def module(self) -> nn.Module:
+        """What is trained and saved."""
+        return self.posterior or self.network
 
     @property
     def device(self) -> torch.device:
@@ -48,57 +61,55 @@ class Fitted(ABC):
         """A source of noise on the device that does the kinematics."""
         return torch.Generator(devices.for_float64(self.device)).manual_seed(seed)
 
-    def jet_counts(self) -> np.ndarray:
-        """The number of jets in each row of the table of contents."""
-        table = dict(zip(self.layout.slots, self.contents.table().numpy(), strict=True))
-        return table.get("jets", np.zeros(len(self.contents.counts), np.int64))
-
     def multiplicities(self) -> dict[int, float]:
         """The probability of each number of jets."""
-        shares = np.bincount(self.jet_counts(), self.contents.probabilities().numpy())
+        shares = self.counts.marginal("jets")
         return {jets: float(share) for jets, share in enumerate(shares) if share > 0}
 
-    def shares(self, jets: Jets) -> Tensor:
-        """The weight of each content, for events with one of these numbers of jets."""
-        shares = self.contents.probabilities()
+    def with_jets(self, jets: Jets) -> CountModel:
+        """The counts of the events with one of these numbers of jets."""
         if jets is None:
-            return shares
+            return self.counts
         asked, known = np.atleast_1d(jets).tolist(), list(self.multiplicities())
         if not asked or any(number not in known for number in asked):
             raise ValueError(
                 f"the model was trained on events with {known} jets, so it cannot give "
                 f"jets={jets!r}"
             )
-        return shares * torch.from_numpy(np.isin(self.jet_counts(), asked))
+        return self.counts.reweighted(np.isin(np.arange(len(self.counts.by_jets)), asked))
 
     def run(self, name: str, size: int, jets: Jets, given: Given | None, met: float) -> Books:
         """The books of so many events. Of all with these jets, the share `met` meets `given`."""
-        counts, shares = self.jet_counts(), self.shares(jets).numpy()
-        weight, effective = np.array(self.contents.weights), np.array(self.contents.effective)
-        asked, positive = np.bincount(counts, shares), weight.clip(0)
-        variance = np.bincount(counts, positive**2 / effective.clip(1e-300))
-        trained_on = np.bincount(counts, positive) ** 2 / variance.clip(1e-300)
+        counts, asked = self.counts, self.with_jets(jets).by_jets
+        variance = (counts.variances * (counts.weights > 0)).sum(0)
         # Events with a given value are at least as uncertain as all those with their jets.
         generated = size * asked / asked.sum() / (met or 1)
-        every = np.array_equal(shares > 0, weight > 0) and not self.extrapolated
+        every = np.array_equal(asked, counts.by_jets) and not self.extrapolated
+        share = float(asked.sum() / counts.by_jets.sum()) * (1 + self.extrapolated)
         return self.population.run(
             name,
             size,
-            met if every else met * float(asked.sum()) * (1 + self.extrapolated),
+            met if every else met * share,
             generated,
-            trained_on,
+            counts.by_jets**2 * (variance > 0) / variance.clip(1e-300),
             None if every else np.flatnonzero(asked).tolist(),
             digest(sorted(given.items())) if given else None,
         )
 
     @abstractmethod
-    def source(self, jets: Jets, given: Given | None) -> Source:
-        """Draws events with these numbers of jets and under these conditions."""
+    def source(self, jets: Jets) -> Source:
+        """Draws events with these numbers of jets."""
 
     @abstractmethod
-    def columns(self, events: Events) -> Sequence[Tensor]:
-        """What the network takes for these training events."""
+    def supported(self, events: Events) -> np.ndarray:
+        """Which events the model could give."""
 
     @abstractmethod
-    def to_json(self) -> dict[str, Any]:
-        """Everything that was fitted but the network's weights."""
+    def log_prob(self, events: Events) -> np.ndarray:
+        """Each event's log density or, for an autoencoder, minus its loss."""
+
+    @abstractmethod
+    def decoded(
+        self, columns: Sequence[Tensor], code: tuple[Tensor, Tensor], noise: torch.Generator
+    ) -> Events:
+        """An autoencoder's events, from true ones and the means and widths of their codes."""

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from lhcml.networks.base import Shape
+from lhcml.networks.base import NetworkConfig
 from lhcml.training.loop import Recipe
 
 
@@ -13,13 +12,8 @@ class Preset:
     """Coordinates, as in one of the named presets; the network's size; and its optimisation."""
 
     coordinates: str
-    shape: Shape
+    shape: NetworkConfig
     recipe: Recipe
-
-    @classmethod
-    def from_json(cls, state: dict[str, Any]) -> "Preset":
-        """The inverse of `dataclasses.asdict`."""
-        return cls(state["coordinates"], Shape(**state["shape"]), Recipe(**state["recipe"]))
 
 
 def named(preset: str | Preset, presets: Mapping[str, Preset]) -> Preset:
@@ -35,41 +29,41 @@ def named(preset: str | Preset, presets: Mapping[str, Preset]) -> Preset:
 PRESETS = {
     "default": Preset(
         "physical",
-        Shape(width=48, blocks=1, heads=2, expansion=2, components=12, layers=2),
+        NetworkConfig(width=48, blocks=1, heads=2, expansion=2, components=12, layers=2),
         Recipe(rate=1.5e-2, batch=512, gpu_batch=4096, decay_epochs=1),
     ),
     "large": Preset(
         "physical",
-        Shape(width=96, blocks=2, heads=4, expansion=2, components=16, layers=3),
+        NetworkConfig(width=96, blocks=2, heads=4, expansion=2, components=16, layers=3),
         Recipe(rate=1e-2, batch=512, gpu_batch=4096, decay_epochs=1),
     ),
     "thesis": Preset(
         "thesis",
-        Shape(width=48, blocks=2, heads=4, expansion=4, components=16),
+        NetworkConfig(width=48, blocks=2, heads=4, expansion=4, components=16),
         Recipe(rate=3e-3, batch=256, gpu_batch=1024, decay_epochs=20),
     ),
 }
 TWO_FOLD_PRESETS = {
     "default": Preset(
-        "shared",
-        Shape(width=24, blocks=1, heads=2, expansion=1, components=12, layers=1),
+        "physical",
+        NetworkConfig(width=24, blocks=1, heads=2, expansion=1, components=12, layers=1),
         Recipe(rate=1.5e-2, batch=256, gpu_batch=4096, decay_epochs=2),
     ),
     "large": Preset(
-        "shared",
-        Shape(width=96, blocks=2, heads=4, expansion=2, components=16, layers=2),
+        "physical",
+        NetworkConfig(width=96, blocks=2, heads=4, expansion=2, components=16, layers=2),
         Recipe(rate=1e-2, batch=512, gpu_batch=4096, decay_epochs=2),
     ),
 }
 VAE_PRESETS = {
     "default": Preset(
         "plain",
-        Shape(width=96, blocks=0, heads=1, expansion=1, components=6, layers=2, latent=12),
+        NetworkConfig(width=96, blocks=0, heads=1, expansion=1, components=6, layers=2, latent=12),
         Recipe(rate=6e-3, batch=512, gpu_batch=4096, decay_epochs=3),
     ),
     "paper": Preset(
         "slots",
-        Shape(width=192, blocks=0, heads=1, expansion=1, components=6, layers=2, latent=32),
+        NetworkConfig(width=192, blocks=0, heads=1, expansion=1, components=6, layers=2, latent=32),
         Recipe(rate=2e-3, batch=512, gpu_batch=1024, decay_epochs=100),
     ),
 }

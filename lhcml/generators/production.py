@@ -18,7 +18,7 @@ from lhcml.generators.replicas import shares_of
 from lhcml.workers import Workers
 
 
-def _write(job: tuple[Generator[Any], int, int, int, Path, dict[str, Any]]) -> Path:
+def _write(job: tuple[Generator, int, int, int, Path, dict[str, Any]]) -> Path:
     model, size, before, seed, path, options = job
     mark = {"part": path.name}  # so that a later series can tell it from a user's own file
     chunks = (
@@ -51,7 +51,7 @@ def _earlier_parts(target: Path, paths: list[Path]) -> list[Path]:
 
 
 def sample_to_files(
-    model: Generator[Any],
+    model: Generator,
     n: int,
     path: PathLike,
     *,

@@ -55,7 +55,7 @@ def from_each(source_of: Callable[[int], Source], replicas: int) -> Source:
 class Bootstrap:
     """Generators that were trained on resamplings of one sample."""
 
-    members: list[Generator[Any]]
+    members: list[Generator]
 
     def sample(self, n: int, *, seed: int | None = None, **options: Any) -> Events:
         """Exactly `n` events, an equal share from each member, whose number is in `replica`."""
@@ -69,7 +69,7 @@ class Bootstrap:
         )
 
 
-def trained_member(job: tuple[Generator[Any], Events, list[int], dict[str, Any]]) -> Generator[Any]:
+def trained_member(job: tuple[Generator, Events, list[int], dict[str, Any]]) -> Generator:
     """One member, from the model, the events, a seed and a budget."""
     model, events, key, budget = job
     random = np.random.default_rng(key)
@@ -81,13 +81,13 @@ def trained_member(job: tuple[Generator[Any], Events, list[int], dict[str, Any]]
     )
     # The noise of the random weights, which halves the effective size, is no part of the sample.
     state, noise = member._fitted, weight.sum() / record.weights(events).sum()
-    state.contents = replace(state.contents, effective=[2 * n for n in state.contents.effective])
+    state.counts = replace(state.counts, variances=state.counts.variances / 2)
     state.population = Population.of(events, member.total_weight / noise)
     return member
 
 
 def bootstrap(
-    model: Generator[Any],
+    model: Generator,
     events: Events,
     *,
     members: int = 8,

@@ -1,17 +1,15 @@
 """The default VAE: a decoder that gives each channel a density, and a learned latent density."""
 
-import itertools
 import math
 
 import torch
 from torch import Tensor, nn
 
-from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, Shape
+from lhcml.networks.base import CODE, VALUE_FEATURES, ChannelNetwork, Fixed, NetworkConfig
 from lhcml.networks.latent import Latent, gaussian, perceptron
-from lhcml.phasespace.channels import Channel, Encoded
+from lhcml.phasespace.channels import Channel, Encoded, hint_columns
 from lhcml.phasespace.tape import Draw
 
-CODE = -1  # the key under which `fixed` holds true events' codes: their means and widths
 HEAD_WIDTH, FLOW_CONTEXT = 24, 8
 ALPHA_SHARE = 0.3  # takes the place of β in judging an α-VAE
 SPARSE = 0.6  # a channel that fewer of the events have is drawn for those alone
@@ -20,43 +18,44 @@ SPARSE = 0.6  # a channel that fewer of the events have is drawn for those alone
 class ChannelAutoencoder(ChannelNetwork):
     """A channel's head sees the decoded code, and the few numbers of its step's context."""
 
-    steps: Tensor
+    matrices = ("shared_weight", "local_weight", "output_weight")
     local: Tensor
     cpu_batch = 16_384
 
     def __init__(
         self,
         channels: list[Channel],
-        slots: list[int],
-        shape: Shape,
+        slots: dict[str, int],
+        config: NetworkConfig,
         beta: float | None,
         alpha: float | None,
     ) -> None:
-        super().__init__(channels, slots, shape)
-        size, hidden = len(channels), [shape.width] * shape.layers
-        self.owners = [(channel.collection, channel.rank) for channel in channels]
-        self.latent = Latent(shape.latent, beta, alpha, FLOW_CONTEXT)
+        super().__init__(channels, slots, config)
+        size, hidden = len(channels), [config.width] * config.layers
+        self.owners = [
+            (list(slots).index(channel.collection), channel.rank) for channel in channels
+        ]
+        self.latent = Latent(config.latent, beta, alpha, FLOW_CONTEXT)
         self.flow_embedding = nn.Parameter(
             torch.zeros(len(self.multiplicity_embedding), FLOW_CONTEXT)
         )
-        self.values = nn.Linear(VALUE_FEATURES * size, shape.width)
-        self.encoder = nn.Sequential(nn.ReLU(), perceptron(*hidden, 2 * shape.latent))
-        self.code = nn.Linear(shape.latent, shape.width)
+        self.values = nn.Linear(VALUE_FEATURES * size, config.width)
+        self.encoder = nn.Sequential(nn.ReLU(), perceptron(*hidden, 2 * config.latent))
+        self.code = nn.Linear(config.latent, config.width)
         self.decoder = nn.Sequential(nn.ReLU(), perceptron(*hidden, HEAD_WIDTH))
 
         # Each head gathers its context from one pool, padded with the pool's last row, of zeros.
-        starts = list(itertools.accumulate((len(c.context_mean) for c in channels), initial=0))
-        most = max(len(c.context_mean) for c in channels)
-        rows = [
-            [*range(a, b), *[starts[-1]] * (most - b + a)] for a, b in itertools.pairwise(starts)
-        ]
+        context = hint_columns(channels)[0]
+        most = max(map(len, context))
+        rows = [[*own, *[context[-1].stop] * (most - len(own))] for own in context]
         self.constant("local", torch.tensor(rows, dtype=torch.int64))
-        self.constant("steps", [[i] for i in range(size)])
         self.shared_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, HEAD_WIDTH) * 0.1)
         self.local_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, most) * 0.4)
         self.head_bias = nn.Parameter(torch.randn(size, HEAD_WIDTH, 1) * 0.3)
-        self.output_weight = nn.Parameter(torch.zeros(size, 3 * shape.components, HEAD_WIDTH))
-        initial = [self.mixture.initial_output(channel, shape.components) for channel in channels]
+        self.output_weight = nn.Parameter(torch.zeros(size, 3 * config.components, HEAD_WIDTH))
+        initial = [
+            self.mixture.initial_output(channel.head, config.components) for channel in channels
+        ]
         self.output_bias = nn.Parameter(torch.stack(initial)[..., None])
 
     def posterior(self, *columns: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """What the networks over channels share: their size, embeddings and interface."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,13 +13,15 @@ from torch.nn import functional as F
 from lhcml.networks.mixture import Mixture
 from lhcml.phasespace.channels import ABSENT, SMOOTH, Channel, Encoded
 from lhcml.phasespace.tape import Draw
+from lhcml.training.modules import Module
 
 VALUE_FEATURES = 4
 Fixed: TypeAlias = Mapping[int, tuple[Tensor, Tensor]]  # channels that are given: value and state
+CODE = -1  # under this key, it holds the means and widths of true events' codes for an autoencoder
 
 
 @dataclass(frozen=True)
-class Shape:
+class NetworkConfig:
     """The size of a network."""
 
     width: int
@@ -29,10 +32,13 @@ class Shape:
     layers: int = 0  # between a particle's token and each of its channels' outputs
     narrowest: float = 0.005  # the least σ of a component
     latent: int = 0  # the size of a VAE's code
+    ranks: int = 6  # later objects of a collection share the last one's embeddings
+    direct: int = 0  # so many leading particles have weights to each slot
 
     def __post_init__(self) -> None:
         limits = {"width": (4, 2048), "blocks": (0, 48), "heads": (1, 64), "expansion": (1, 8)}
         limits |= {"components": (6, 256), "layers": (0, 16), "latent": (0, 512)}
+        limits |= {"ranks": (1, 512), "direct": (0, 64)}
         for name, (low, high) in limits.items():
             if not low <= getattr(self, name) <= high:
                 raise ValueError(
@@ -46,31 +52,30 @@ class Shape:
             )
 
 
-class ChannelNetwork(nn.Module, ABC):
+class ChannelNetwork(Module, ABC):
     """A model of the channels, given the event's content."""
 
     collection: Tensor
     rank: Tensor
     periodic: Tensor
     first_count: Tensor
+    most: Tensor
+    steps: Tensor
     length: int = 1  # in tokens
-    cpu_batch = 8192  # events a pass: enough to hide the cost of each call
+    cpu_batch = 8192  # most events a pass: enough to hide the cost of each call
 
-    def __init__(self, channels: list[Channel], slots: list[int], shape: Shape) -> None:
+    def __init__(self, channels: list[Channel], slots: dict[str, int], config: NetworkConfig):
         super().__init__()
-        self.shape, self.names = shape, [channel.name for channel in channels]
-        self.mixture = Mixture(channels, shape.components, shape.narrowest)
-        self.multiplicity_embedding = nn.Parameter(
-            torch.zeros(sum(slots) + len(slots), shape.width)
-        )
-        self.constant("first_count", [sum(slots[:i]) + i for i in range(len(slots))])
-        self.constant("collection", [channel.collection for channel in channels])
+        self.config, self.names = config, [channel.name for channel in channels]
+        self.mixture = Mixture([x.head for x in channels], config.components, config.narrowest)
+        starts = list(itertools.accumulate((size + 1 for size in slots.values()), initial=0))
+        self.multiplicity_embedding = nn.Parameter(torch.zeros(starts[-1], config.width))
+        self.constant("first_count", starts[:-1])
+        self.constant("most", list(slots.values()))
+        self.constant("collection", [list(slots).index(channel.collection) for channel in channels])
         self.constant("rank", [[channel.rank] for channel in channels])
-        self.constant("periodic", [channel.kind == "periodic" for channel in channels])
-
-    def constant(self, name: str, values: object) -> None:
-        """Keep a tensor that follows from the channels, and so is not saved."""
-        self.register_buffer(name, torch.as_tensor(values), persistent=False)
+        self.constant("periodic", [channel.head.kind == "periodic" for channel in channels])
+        self.constant("steps", [[i] for i in range(len(channels))])
 
     def present(self, content: Tensor) -> Tensor:
         """Which channels each event has: (channels, events)."""
@@ -80,7 +85,7 @@ class ChannelNetwork(nn.Module, ABC):
         """(events, width), from how many objects of each kind there are."""
         table = self.multiplicity_embedding if table is None else table
         chosen = table.new_zeros(len(content), len(table)).scatter_(
-            1, content + self.first_count, 1.0
+            1, content.minimum(self.most) + self.first_count, 1.0
         )
         return F.linear(chosen, table.T)
 
@@ -95,7 +100,7 @@ class ChannelNetwork(nn.Module, ABC):
 
     def values_per_event(self) -> int:
         """About how many float32 numbers' worth of memory sampling needs for each event."""
-        return (2 * self.shape.blocks * self.length + 12) * self.shape.width + 40 * len(self.rank)
+        return (2 * self.config.blocks * self.length + 12) * self.config.width + 40 * len(self.rank)
 
     def noise_rows(self) -> int:
         """How many pairs of uniform numbers `sampler` takes for each event."""

@@ -6,6 +6,8 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from lhcml.training.modules import declared
+
 Network = TypeVar("Network", bound=nn.Module)
 FIRST_LOG_VARIANCE, SPEED = -9.0, 3.0  # log variances move this much faster than weights
 
@@ -21,7 +23,7 @@ class GaussianWeights(nn.Module, Generic[Network]):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network, self.events = network, 1.0
-        means = {name: p for name, p in network.named_parameters() if name.startswith("output_")}
+        means = declared(network, "outputs")
         self.spreads = nn.ParameterList(map(torch.zeros_like, means.values()))
         self.names = list(means)
         self.register_buffer("scale", self.spreads[0].new_ones(()))

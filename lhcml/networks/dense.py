@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lhcml.training.modules import Module
 
-class Ensemble(nn.Module):
+
+class Ensemble(Module):
     """Members of one shape, whose log odds are averaged. Inputs are standardised inside."""
 
+    matrices = ("weights",)
     mean: Tensor
     scale: Tensor
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-SOURCES = ("learned", "gaussian", "mixture")
 MIXTURE_COMPONENTS, COUPLINGS, COUPLING_WIDTH = 12, 4, 48
 
 
@@ -26,8 +25,8 @@ class CouplingFlow(nn.Module):
         super().__init__()
         sizes = (size // 2 + context, COUPLING_WIDTH, COUPLING_WIDTH, size)
         self.couplings = nn.ModuleList(perceptron(*sizes) for _ in range(COUPLINGS))
-        for name, parameter in self.named_parameters():
-            if name.split(".")[-2] == "4":  # each map starts as the identity
+        for coupling in self.couplings:  # each map starts as the identity
+            for parameter in list(coupling.children())[-1].parameters():
                 nn.init.zeros_(parameter)
 
     def _map(self, coupling: nn.Module, half: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:

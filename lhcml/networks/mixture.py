@@ -2,24 +2,36 @@
 
 p(z) = Σₖ wₖ N(z; μₖ + aₖ, σₖ), where aₖ is an optional anchor. A channel's first components stand
 for its atoms. On a circle, a Gaussian is cut off opposite its mean and renormalised, so it turns
-uniform as σ grows.
+uniform as σ grows. An ordinal channel has logistic components, and each of its atoms takes their
+probability within its bin (as in PixelCNN++, arXiv:1701.05517).
 """
 
+import itertools
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional as F
 
-from lhcml.phasespace.channels import SMOOTH, Channel
+from lhcml.phasespace.channels import SMOOTH, Head
+from lhcml.training.modules import Module
 
 UNBOUNDED = 1e4  # the period of a channel that has none
 NEVER = -1e4  # a log weight that vanishes, and keeps gradients finite
 WIDEST = 4.0
+LOGISTIC = 1.702 * math.sqrt(
+    2
+)  # over √2 σ, the slope of the logistic function nearest a Gaussian's
 ANCHORED_SHARE = 2 / 3  # of a mixture's components, at most
 ANCHOR_SLACK = 0.05  # an anchor's first component moves this much slower, so it can stay narrow
 
 
-class Mixture(nn.Module):
+def _masses(head: Head) -> int:
+    """How many components stand for atoms."""
+    return 0 if head.kind == "ordinal" else len(head.atoms)
+
+
+class Mixture(Module):
     """Turns a network's outputs, (steps, 3 × components, events), into densities and draws.
 
     `channel` says which channel each step is, as (steps, 1) or (steps, events).
@@ -30,52 +42,62 @@ class Mixture(nn.Module):
     usable: Tensor
     number: Tensor
     triangle: Tensor
+    bins: Tensor
+    first_bin: Tensor
 
-    def __init__(self, channels: list[Channel], components: int, narrowest: float) -> None:
+    def __init__(self, heads: list[Head], components: int, narrowest: float) -> None:
         super().__init__()
-        self.components, self.narrowest = components, narrowest
-        self.kinds = [(channel.kind, len(channel.atoms)) for channel in channels]
-        columns = {
-            "period": [math.tau if c.kind == "periodic" else UNBOUNDED for c in channels],
-            "atoms": [float(len(c.atoms)) for c in channels],
-            "usable": [
-                float(len(c.atoms) if c.kind == "categorical" else components) for c in channels
-            ],
-            "number": [[float(k + 1)] for k in range(components)],
-            "triangle": [[float(k <= i) for k in range(components)] for i in range(components)],
+        self.components, self.narrowest, self.heads = components, narrowest, heads
+        self.constant("period", [math.tau if x.kind == "periodic" else UNBOUNDED for x in heads])
+        self.constant("atoms", [float(_masses(x)) for x in heads])
+        self.constant(
+            "usable",
+            [float(len(x.atoms) if x.kind == "categorical" else components) for x in heads],
+        )
+        self.constant("number", torch.arange(1.0, components + 1)[:, None])
+        self.constant("triangle", torch.ones(components, components).tril())
+        ordinal = [head for head in dict.fromkeys(heads) if head.kind == "ordinal"]
+        firsts = itertools.accumulate((len(head.atoms) for head in ordinal), initial=0)
+        self.ordinals = {
+            x: (first, len(x.atoms)) for x, first in zip(ordinal, firsts, strict=False)
         }
-        for name, column in columns.items():
-            self.register_buffer(name, torch.tensor(column), persistent=False)
+        self.constant("first_bin", [self.ordinals.get(head, [-1])[0] for head in heads])
+        if ordinal:
+            start, centre, end = torch.cat([head.bins for head in ordinal], 1)
+            self.constant(
+                "bins", torch.stack([start, end, (end - start).clamp(min=1e-12), centre]).float()
+            )
 
-    def initial_output(self, channel: Channel, free: int) -> Tensor:
+    def initial_output(self, head: Head, free: int) -> Tensor:
         """Outputs that give about the channel's marginal, so that a short training is not lopsided.
 
         The first `free` components hold the atoms and spread out; the rest sit on their anchors.
         """
-        atoms, periodic = len(channel.atoms), channel.kind == "periodic"
+        atoms, periodic = _masses(head), head.kind == "periodic"
         spread = max(free - atoms, 1)
         quantiles = (torch.arange(spread) + 0.5) / spread
         means, weights = torch.zeros(self.components), torch.full((self.components,), 0.015)
         places = math.tau * (quantiles - 0.5) if periodic else 0.8 * torch.special.ndtri(quantiles)
         means[atoms : atoms + spread] = places
         weights[atoms : atoms + spread] = 1 / spread
-        weights *= max(1 - sum(channel.shares), 1e-4)
-        weights[:atoms] = torch.tensor(channel.shares).clamp(min=1e-4)
+        weights *= max(1 - sum(head.shares[:atoms]), 1e-4)
+        weights[:atoms] = torch.tensor(head.shares[:atoms]).clamp(min=1e-4)
         widths = torch.full_like(means, 1.0 if periodic else 0.65)
         widths[free:] = 0.3
-        widths[free : free + channel.anchors] = 0.08
+        widths[free : free + len(head.anchors)] = 0.08
         return torch.cat([weights.log(), means, (widths / WIDEST).logit()])
 
-    def anchored(self, channel: Channel) -> tuple[list[int], Tensor, Tensor]:
+    def anchored(self, head: Head) -> tuple[list[int], Tensor, Tensor]:
         """Each component's anchor, from 1 on, or 0; and the gain and first value of each output.
 
         The last components take the anchors in turn.
         """
-        anchored = min(2 * channel.anchors, int(ANCHORED_SHARE * self.components))
+        anchored = min(2 * len(head.anchors), int(ANCHORED_SHARE * self.components))
+        anchored = min(anchored, self.components - _masses(head))
         free, gain = self.components - anchored, torch.ones(3, self.components)
-        gain[1, free : free + channel.anchors] = ANCHOR_SLACK
-        anchors = [0] * free + [1 + k % channel.anchors for k in range(anchored)]
-        return anchors, gain.flatten(), self.initial_output(channel, free)
+        gain[1, free : free + len(head.anchors)] = ANCHOR_SLACK
+        anchors = [0] * free + [1 + k % len(head.anchors) for k in range(anchored)]
+        return anchors, gain.flatten(), self.initial_output(head, free)
 
     def _width(self, raw: Tensor) -> Tensor:
         """√2 σ."""
@@ -85,9 +107,18 @@ class Mixture(nn.Module):
         return raw + NEVER * (self.number > self.usable[channel][:, None])
 
     def log_prob(
-        self, output: Tensor, channel: Tensor, anchors: Tensor | float, value: Tensor, state: Tensor
+        self,
+        output: Tensor,
+        channel: Tensor,
+        anchors: Tensor | float,
+        value: Tensor,
+        state: Tensor,
+        ordinal: Tensor | None = None,
     ) -> Tensor:
-        """The log density of each step's value, (steps, events); 0 where it is absent."""
+        """The log density of each step's value, (steps, events); 0 where it is absent.
+
+        `ordinal` may list the only steps that can be of that kind.
+        """
         logits, means, widths = output.float().chunk(3, 1)
         log_weight = self._logits(logits, channel).log_softmax(1)
         period, sharpness = self.period[channel][:, None], self._width(widths).reciprocal()
@@ -101,7 +132,23 @@ class Mixture(nn.Module):
         terms = torch.addcmul(log_weight, gaussian, smooth[:, None].float()).masked_fill(
             ~matches, NEVER
         )
-        return (terms.logsumexp(1) - smooth * (math.log(math.pi) / 2)) * (state >= SMOOTH)
+        result = terms.logsumexp(1) - smooth * (math.log(math.pi) / 2)
+        if self.ordinals and (ordinal is None or len(ordinal)):
+            steps = torch.arange(len(result), device=result.device) if ordinal is None else ordinal
+            first = self.first_bin[channel[steps]]
+            index = (first + state[steps] - 1).clamp(0, self.bins.shape[1] - 1)
+            start, end, size = self.bins[:3, index[:, None]]
+            log_weight, means, slope = (
+                x.index_select(0, steps) for x in (log_weight, means, sharpness)
+            )
+            slope = (
+                LOGISTIC * slope
+            )  # σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)) has no cancellation
+            inside = F.logsigmoid((end - means) * slope) + F.logsigmoid((means - start) * slope)
+            inside = inside + (-(-size * slope).expm1()).log()
+            binned = torch.where(first >= 0, (log_weight + inside).logsumexp(1), result[steps])
+            result = result.index_copy(0, steps, binned)
+        return result * (state >= SMOOTH)
 
     def draw(
         self, output: Tensor, channel: Tensor | int, anchors: Tensor | None, uniform: Tensor
@@ -111,7 +158,8 @@ class Mixture(nn.Module):
         With one channel for all events, given as a number, whatever its kind lacks is skipped.
         """
         logits, means, widths = output[0].float().chunk(3)
-        kind, atoms = self.kinds[channel] if isinstance(channel, int) else (None, None)
+        head = self.heads[channel] if isinstance(channel, int) else None
+        kind, atoms = (head.kind, len(head.atoms)) if head else (None, None)
         if not isinstance(channel, int):
             logits, channel = self._logits(logits[None], channel)[0], channel[0]
         elif kind == "categorical":
@@ -122,6 +170,10 @@ class Mixture(nn.Module):
             return pick[0] + 1.0, pick[0] + 1
         mean = (means if anchors is None else means + anchors).gather(0, pick)[0]
         width, quantile = self._width(widths.gather(0, pick)[0]), 2 * uniform[1] - (1 - 2**-24)
+        ordinals = {} if kind not in (None, "ordinal") else self.ordinals
+        place = mean + (2 / LOGISTIC) * width * quantile.atanh() if ordinals else mean
+        if head in ordinals:
+            return self._binned(place, *ordinals[head])
         if kind == "continuous":
             value = mean.addcmul_(width, quantile.erfinv_())
         else:
@@ -131,4 +183,16 @@ class Mixture(nn.Module):
         if atoms == 0:
             return value, torch.zeros_like(pick[0])
         state = (pick[0] + 1) * (pick[0] < self.atoms[channel])
-        return torch.where(state == SMOOTH, value, state), state
+        value = torch.where(state == SMOOTH, value, state)
+        for first, size in ordinals.values():
+            own, (centre, number) = (
+                self.first_bin[channel] == first,
+                self._binned(place, first, size),
+            )
+            value, state = centre.where(own, value), number.where(own, state)
+        return value, state
+
+    def _binned(self, place: Tensor, first: int, size: int) -> tuple[Tensor, Tensor]:
+        """The centre and the number of the bin that holds each place."""
+        index = torch.searchsorted(self.bins[0, first + 1 : first + size], place)
+        return self.bins[3, first + index], index + 1

@@ -1,179 +1,239 @@
-"""The default network: a token for each particle, and a small head for each of its channels.
+"""Transformers with a token for each particle, whose weights all particles of a kind share.
 
-Attention over a handful of particles costs a fraction of attention over all their channels. A head
-sees its particle's token, that particle's earlier channels, and the step's context.
+Attention over a handful of particles costs a fraction of attention over all their channels. Each
+channel then has a small head, which sees its particle's token, that particle's earlier channels,
+and the step's context. Tensors have the events last, so that sums over a mixture vectorise.
 """
 
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lhcml.networks.attention import Transformer
-from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, Shape
-from lhcml.phasespace.channels import ABSENT, Channel, Encoded
-from lhcml.phasespace.tape import Draw
+from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, NetworkConfig
+from lhcml.networks.heads import AttentionHeads, Heads, ResidualHeads, random_weights, rows_of
+from lhcml.phasespace.channels import ABSENT, Channel, Encoded, hint_columns
 
-Rows = slice | Tensor
-LEAST_SAVING = 0.2  # of a batch's work, for a split to be worth its extra calls
-
-
-def _weights(*shape: int, inputs: float) -> nn.Parameter:
-    return nn.Parameter(torch.randn(shape) * inputs**-0.5)
+FOLLOWING = 4  # a particle is told how many of its collection follow, up to this less 1
+TOKEN_CHANNELS = 24  # a particle with more takes several tokens
+SPARSE = 0.8  # a particle that fewer of the events have is drawn for those alone
 
 
 class ParticleTransformer(ChannelNetwork):
-    """Takes the channels in the phase space's own order, which their context needs."""
+    """Takes the channels in the phase space's own order, which their context needs.
 
-    token: Tensor
-    first_channel: Tensor
+    A token sums embeddings of the content, of its slot, of how many particles follow, of the
+    previous particle, and of all earlier ones. The first `config.direct` particles also reach each
+    slot through weights of its own. Slots beyond `config.ranks`, or beyond those of the training,
+    take the last one's embedding.
+    """
+
+    matrices = ("value_weight",)
+    firsts: Tensor
+    places: Tensor
+    damping: Tensor
     visible: Tensor
-    local: Tensor
-    anchor: Tensor
-    gain: Tensor
-    steps: Tensor
 
-    def __init__(self, channels: list[Channel], slots: list[int], shape: Shape) -> None:
-        super().__init__(channels, slots, shape)
-        self.transformer = Transformer(shape.width, shape.blocks, shape.heads, shape.expansion)
-        size, width = len(channels), shape.width
-        owners = [(channel.collection, channel.rank) for channel in channels]
-        self.starts = [i for i in range(size) if i == 0 or owners[i] != owners[i - 1]]
-        self.length = len(self.starts)
-        self.tokens = [sum(start <= i for start in self.starts) - 1 for i in range(size)]
-
-        # All inputs lie in the rows of one pool: value features, context, then a row of ones and
-        # one of zeros. Each head gathers its own, padded with the zeros.
-        values = VALUE_FEATURES * size
-        self.contexts = list(
-            itertools.accumulate((len(c.context_mean) for c in channels), initial=values)
+    def __init__(
+        self,
+        channels: list[Channel],
+        slots: dict[str, int],
+        config: NetworkConfig,
+        heads: type[Heads] = ResidualHeads,
+    ) -> None:
+        slots = {name: min(size, config.ranks) for name, size in slots.items()}
+        super().__init__(channels, slots, config)
+        self.tokens = []  # each one's channels
+        for _, group in itertools.groupby(range(len(channels)), lambda i: channels[i].label):
+            own = list(group)
+            self.tokens += [own[k : k + TOKEN_CHANNELS] for k in range(0, len(own), TOKEN_CHANNELS)]
+        self.length, self.columns = len(self.tokens), hint_columns(channels)
+        self.transformer = Transformer(config.width, config.blocks, config.heads, config.expansion)
+        self.inner = Transformer(
+            config.width, config.layers * (heads is AttentionHeads), 1, config.expansion
         )
-        ones, zeros = self.contexts[-1], self.contexts[-1] + 1
-        local = [
-            [
-                ones,
-                *range(VALUE_FEATURES * self.starts[token], VALUE_FEATURES * i),
-                *range(self.contexts[i], self.contexts[i + 1]),
-            ]
-            for i, token in enumerate(self.tokens)
-        ]
-        self.inputs = [len(rows) for rows in local]
-        self.constant("local", [rows + [zeros] * (max(self.inputs) - len(rows)) for rows in local])
-        self.constant("token", torch.eye(self.length)[self.tokens])
-        self.constant("first_channel", self.starts)
-        self.constant("steps", [[i] for i in range(size)])
+        kinds: dict[object, list[int]] = {}
+        for token, own in enumerate(self.tokens):
+            kinds.setdefault(tuple(channels[i].head for i in own), []).append(token)
+        self.kinds: Any = nn.ModuleList()
+        for tokens in kinds.values():
+            numbers = [self.tokens[token] for token in tokens]
+            kind = heads([channels[i] for i in numbers[0]], self.mixture, config, self.inner)
+            kind.constant("members", tokens)
+            kind.constant("channels", numbers)
+            kind.constant("hints", list(map(self._hints, numbers)))
+            self.kinds.append(kind)
+        self.where = {  # each channel's token, kind and step
+            i: (token, kind, step)
+            for kind, tokens in enumerate(kinds.values())
+            for token in tokens
+            for step, i in enumerate(self.tokens[token])
+        }
+        firsts = [channels[own[0]] for own in self.tokens]
+        starts = dict(zip(slots, itertools.accumulate(slots.values(), initial=0), strict=False))
+        self.constant("firsts", [own[0] for own in self.tokens])
         self.constant(
-            "visible",
-            [[[row < VALUE_FEATURES * start for row in range(values)]] for start in self.starts],
+            "places", [starts[x.collection] + min(x.rank, slots[x.collection] - 1) for x in firsts]
         )
+        self.constant("damping", [min(1.0, config.ranks / (x.rank + 1)) for x in firsts])
+        self.place_embedding = nn.Parameter(0.1 * torch.randn(sum(slots.values()), config.width))
+        self.following_embedding = nn.Parameter(torch.zeros(FOLLOWING, config.width))
+        self.direct = sum(map(len, self.tokens[: config.direct]))  # channels
+        if self.direct:
+            values = VALUE_FEATURES * self.direct
+            self.value_weight = random_weights(
+                sum(slots.values()), config.width, values, inputs=4 * values
+            )
+            self.constant(
+                "visible", torch.arange(values) < VALUE_FEATURES * self.firsts[:, None, None]
+            )
 
-        # Row 0 of the anchors is "none".
-        self.anchor_offsets = list(itertools.accumulate((c.anchors for c in channels), initial=0))
-        anchor, gain, bias = zip(*map(self.mixture.anchored, channels), strict=True)
-        self.constant(
-            "anchor",
-            [
-                [k and k + start for k in own]
-                for own, start in zip(anchor, self.anchor_offsets, strict=False)
-            ],
-        )
-        self.constant("gain", torch.stack(gain)[..., None])
+    def _hints(self, numbers: list[int]) -> list[int]:
+        """Where these channels' context and anchors lie, with the two tables side by side."""
+        context, anchors = self.columns
+        shared = dict.fromkeys(column for i in numbers for column in context[i])
+        return [*shared, *(context[-1].stop + column for i in numbers for column in anchors[i])]
 
-        self.particle_embedding = nn.Parameter(0.1 * torch.randn(len(self.starts), 1, width))
-        self.value_weight = _weights(len(self.starts), width, values, inputs=4 * values)
-        self.local_weight = _weights(size, width, max(self.inputs), inputs=max(self.inputs))
-        layers = range(shape.layers)
-        self.hidden_weights = nn.ParameterList(
-            _weights(size, width, width, inputs=width) for _ in layers
-        )
-        self.hidden_biases = nn.ParameterList(torch.zeros(size, width, 1) for _ in layers)
-        self.output_weight = nn.Parameter(torch.zeros(size, 3 * shape.components, width))
-        self.output_bias = nn.Parameter(torch.stack(bias)[..., None])
+    def embed_places(self, content: Tensor, tokens: Tensor) -> Tensor:
+        """What tokens, (places, events) or (places, 1), hold before any values."""
+        first = self.firsts[tokens].expand(-1, len(content))
+        following = content.T.gather(0, self.collection[first]) - self.rank[first, 0] - 1
+        table = torch.cat([self.following_embedding, self.place_embedding])
+        chosen = table.new_zeros(*first.shape, len(table))
+        rows = [following.clamp(0, FOLLOWING - 1), FOLLOWING + self.places[tokens].expand_as(first)]
+        return chosen.scatter_(2, torch.stack(rows, 2), 1.0) @ table
 
-    def _embed(self, pool: Tensor, content: Tensor, tokens: Rows, rows: Rows) -> Tensor:
-        """Tokens from the values of all earlier particles, which lie in these rows of the pool."""
-        weight = (self.value_weight[tokens] * self.visible[tokens])[..., rows]
-        earlier = pool[rows].T.expand(len(weight), -1, -1)
-        return torch.baddbmm(content + self.particle_embedding[tokens], earlier, weight.mT)
-
-    def _heads(self, x: Tensor, pool: Tensor, steps: Rows, inputs: int) -> Tensor:
-        """Mixture parameters, (steps, 3 × components, events), from tokens, (steps, width, events).
-
-        With events last, sums over a mixture's few components vectorise.
-        """
-        rows = self.local[steps, :inputs]
-        local = pool.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-        x = torch.baddbmm(x, self.local_weight[steps, :, :inputs], local).relu_()
-        for weight, bias in zip(self.hidden_weights, self.hidden_biases, strict=True):
-            x = x + torch.baddbmm(bias[steps], weight[steps], x).relu_()
-        gain = self.gain[steps]
-        return torch.baddbmm(self.output_bias[steps] * gain, self.output_weight[steps] * gain, x)
+    def embed_direct(self, features: Tensor, tokens: slice) -> Tensor:
+        """(tokens, events, width), from the first particles' value features."""
+        weight = self.value_weight[self.places[tokens]] * self.visible[tokens]
+        return features.T @ weight.mT
 
     def log_probs(self, batch: Encoded) -> Tensor:
         """Each channel's log density given the earlier ones: (channels, events)."""
-        present = batch.state.T[self.first_channel] != ABSENT
-        if present.device.type != "cpu" or present.all():  # a GPU needs fixed shapes more
-            return self._log_probs(batch, slice(None), slice(None))
-        result = torch.zeros(batch.state.T.shape)
-        for rows in _groups(present):
-            used = present[:, rows].any(1)
-            if used.any():
-                tokens, steps = used.nonzero()[:, 0], used[self.tokens].nonzero()[:, 0]
-                part = Encoded(*(column[rows] for column in batch))
-                result[steps[:, None], rows] = self._log_probs(part, tokens, steps)
+        events, width = len(batch.content), self.config.width
+        present = batch.state[:, self.firsts].T != ABSENT
+        # Each event's particles move to the front, so that attention needs no mask.
+        order = (~present).byte().argsort(dim=0, stable=True)
+        position, ragged = (
+            order.argsort(0),
+            present.device.type == "cpu",
+        )  # a GPU needs fixed shapes
+        order = order[: max(int(present.sum(0).max()), 1)] if ragged else order
+        hints = torch.cat([batch.context.float(), batch.anchors], 1)
+        summaries, parts = hints.new_zeros(len(order) * events, 2 * width), []
+        for kind in self.kinds:
+            wanted = present[kind.members]
+            flat = (
+                wanted.flatten().nonzero()[:, 0]
+                if ragged
+                else torch.arange(wanted.numel(), device=wanted.device)
+            )
+            if len(flat):
+                member, event = flat // events, flat % events
+                channel, token = kind.channels[member].T, kind.members[member]
+                value, state = batch.value[event, channel].float(), batch.state[event, channel]
+                features = self.value_features(kind.channels[0, :, None], value, state).flatten(
+                    0, 1
+                )
+                own = hints.index_select(1, kind.hints.flatten()).view(
+                    events * len(kind.members), -1
+                )
+                own = own.index_select(0, event * len(kind.members) + member).T
+                pool = torch.cat(
+                    [features, own, torch.ones_like(value[:1]), torch.zeros_like(value[:1])]
+                )
+                place = position[token, event] * events + event
+                summaries.index_copy_(0, place, kind.summary((features * self.damping[token]).T))
+                parts.append((kind, pool, value, state, channel, event, place))
+        previous, earlier = F.pad(summaries.view(-1, events, 2 * width), (0, 0, 0, 0, 1, -1)).chunk(
+            2, 2
+        )
+        adjacent = (order - order.roll(1, 0) == 1)[..., None]
+        x = self.embed_places(batch.content, order) + self.embed_content(batch.content)
+        x = torch.addcmul(x + earlier.cumsum(0), previous, adjacent.float())
+        if self.direct:
+            own = (column[:, : self.direct].T for column in (batch.value.float(), batch.state))
+            features = self.value_features(self.steps[: self.direct], *own).flatten(0, 1)
+            x = x + self.embed_direct(features, slice(None)).gather(
+                0, order[..., None].expand_as(x)
+            )
+        x, result = self.transformer(x).flatten(0, 1), hints.new_zeros(batch.state.T.shape)
+        for kind, pool, value, state, channel, event, place in parts:
+            output = kind(x.index_select(0, place).T, pool, None, None)
+            anchors, steps = rows_of(pool, kind.anchor), kind.channels[0, :, None]
+            result[channel, event] = self.mixture.log_prob(
+                output, steps, anchors, value, state, kind.ordinal
+            )
         return result
 
-    def _log_probs(self, batch: Encoded, tokens: Rows, steps: Rows) -> Tensor:
-        """Of some channels, if the events have no particles but those of `tokens`."""
-        value, state = batch.value.T.float().contiguous(), batch.state.T.contiguous()
-        zeros = value.new_zeros(1, value.shape[1])
-        features = self.value_features(self.steps, value, state).flatten(0, 1)
-        pool = torch.cat([features, batch.context.T.float(), zeros + 1, zeros])
-        rows: Rows = slice(VALUE_FEATURES * self.starts[-1])
-        if isinstance(steps, Tensor):
-            rows = (VALUE_FEATURES * steps[:, None] + torch.arange(VALUE_FEATURES)).flatten()
-        x = self._embed(pool, self.embed_content(batch.content), tokens, rows)
-        x = self.transformer(x, state[self.first_channel[tokens]] != ABSENT)
-        x = torch.tensordot(self.token[steps][:, tokens], x.mT.contiguous(), 1)  # for each channel
-        output = self._heads(x, pool, steps, max(self.inputs))
-        anchors = torch.cat([zeros, batch.anchors.T])[self.anchor[steps]]
-        return self.mixture.log_prob(output, self.steps[steps], anchors, value[steps], state[steps])
-
-    def sampler(self, content: Tensor, uniform: Tensor, fixed: Fixed) -> Draw:
+    def sampler(self, content: Tensor, uniform: Tensor, fixed: Fixed) -> "Sampler":
         """Draws channels in their order; those of a particle that no event has may be skipped."""
-        events = len(content)
-        present, embedded = self.present(content), self.embed_content(content)
-        pool = uniform.new_zeros(self.contexts[-1] + 2, events)
-        pool[-2] = 1
-        all_anchors = uniform.new_zeros(self.anchor_offsets[-1] + 1, events)
-        cache = self.transformer.new_cache(self.length, events, embedded)
-        x = embedded
-
-        def draw(i: int, context: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
-            nonlocal x
-            token, step = self.tokens[i], slice(i, i + 1)
-            if i == self.starts[token]:
-                x = self._embed(pool, embedded, slice(token, token + 1), slice(VALUE_FEATURES * i))
-                x = self.transformer(x, present[self.first_channel], cache, token).mT.contiguous()
-            pool[self.contexts[i] : self.contexts[i + 1]] = context
-            all_anchors[self.anchor_offsets[i] + 1 : self.anchor_offsets[i + 1] + 1] = anchors
-            output = self._heads(x, pool, step, self.inputs[i])
-            offsets = all_anchors.index_select(0, self.anchor[i]) if len(anchors) else None
-            value, state = fixed.get(i) or self.mixture.draw(output, i, offsets, uniform[i])
-            state = state.masked_fill(~present[i], ABSENT)
-            features = self.value_features(self.steps[step], value[None], state[None])
-            pool[VALUE_FEATURES * i : VALUE_FEATURES * (i + 1)] = features[0]
-            return value.to(context.device), state.to(context.device)
-
-        return draw
+        return Sampler(self, content, uniform, fixed)
 
 
-def _groups(present: Tensor) -> list[Tensor]:
-    """The events with common particles only, and the rest, split where that saves the most."""
-    counts, events = present.sum(1), torch.arange(present.shape[1])
-    rarest = counts[:, None].where(present, len(events)).amin(0)
-    common = rarest >= counts[:, None]  # for each threshold
-    work = common.sum(1) * ((counts >= counts[:, None]).sum(1) - counts.count_nonzero())
-    if -work.min() < LEAST_SAVING * len(events) * counts.count_nonzero():
-        return [events]
-    return [events[common[work.argmin()]], events[~common[work.argmin()]]]
+class Sampler:
+    """A pass of a `ParticleTransformer` over a batch, one channel at a time."""
+
+    def __init__(
+        self, network: ParticleTransformer, content: Tensor, uniform: Tensor, fixed: Fixed
+    ):
+        self.network, self.content, self.uniform, self.fixed = network, content, uniform, fixed
+        self.present = network.present(content)[network.firsts]
+        self.earlier = network.embed_content(content)
+        self.previous, self.last = self.earlier, -2  # the summary of the last token, and its number
+        self.cache = network.transformer.new_cache(network.length, len(content), uniform)
+        self.direct = uniform.new_zeros(VALUE_FEATURES * network.direct, len(content))
+
+    def __call__(self, i: int, context: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        """The values and states of channel `i`."""
+        network, (token, number, step) = self.network, self.network.where[i]
+        kind, mixture = network.kinds[number], network.mixture
+        if step == 0:
+            self._begin(token, kind)
+        pool, rows = self.pool, self.rows
+        for own, hints in ((kind.context_rows[step], context), (kind.anchor_rows[step], anchors)):
+            pool[own.start : own.stop] = hints[:, rows]
+        output = kind(self.x, pool, step, self.inner)
+        if i in self.fixed:
+            value, state = (x[rows] for x in self.fixed[i])
+        else:
+            offsets = pool.index_select(0, kind.anchor[step]) if len(anchors) else None
+            value, state = mixture.draw(output, i, offsets, self.uniform[i][:, rows])
+        state = state.masked_fill(~self.present[token, rows], ABSENT)
+        features = network.value_features(network.steps[i : i + 1], value[None], state[None])[0]
+        pool[VALUE_FEATURES * step : VALUE_FEATURES * (step + 1)] = features
+        if i < network.direct:
+            self.direct[VALUE_FEATURES * i : VALUE_FEATURES * (i + 1), rows] = features
+        if step == kind.size - 1 and token < network.length - 1:
+            summary = self._spread(kind.summary(pool[: kind.values].T * network.damping[token]))
+            self.previous, more = summary.chunk(2, 1)
+            self.earlier, self.last = self.earlier + more, token
+        return self._spread(value).to(context.device), self._spread(state).to(context.device)
+
+    def _begin(self, token: int, kind: Heads) -> None:
+        network, present = self.network, self.present[token]
+        x = (
+            network.embed_places(self.content, network.firsts.new_full((1, 1), token))
+            + self.earlier
+        )
+        if self.last == token - 1:
+            x += self.previous
+        if network.direct:
+            x += network.embed_direct(self.direct, slice(token, token + 1))
+        sparse = x.device.type == "cpu" and present.count_nonzero() < SPARSE * len(present)
+        self.rows = present.nonzero()[:, 0] if sparse else slice(None)
+        self.x = network.transformer(x, self.present, self.cache, token)[
+            0, self.rows
+        ].T.contiguous()
+        self.pool = x.new_zeros(kind.zeros + 1, self.x.shape[1])
+        self.pool[kind.ones] = 1
+        self.inner = kind.new_cache(self.x)
+
+    def _spread(self, x: Tensor) -> Tensor:
+        """For all events, with zeros in those that lack the particle."""
+        if isinstance(self.rows, slice):
+            return x
+        return x.new_zeros(len(self.content), *x.shape[1:]).index_copy_(0, self.rows, x)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from lhcml.networks.base import Shape
+from lhcml.networks.base import NetworkConfig
 from lhcml.networks.sequence import ChannelTransformer
 from lhcml.phasespace.channels import Channel, Encoded
 from lhcml.phasespace.orders import Permutrain
@@ -17,11 +17,16 @@ class PermutedTransformer(ChannelTransformer):
     pool: Tensor
 
     def __init__(
-        self, channels: list[Channel], slots: list[int], shape: Shape, how: Permutrain, linear: bool
+        self,
+        channels: list[Channel],
+        slots: dict[str, int],
+        config: NetworkConfig,
+        how: Permutrain,
+        linear: bool,
     ) -> None:
-        super().__init__(channels, slots, shape, how.exclude or "fix0", linear)
+        super().__init__(channels, slots, config, how.exclude or "fix0", linear)
         self.how = how
-        self.previous_embedding = nn.Embedding(len(channels), shape.width)
+        self.previous_embedding = nn.Embedding(len(channels), config.width)
         allowed = math.factorial(len(channels)) - (how.exclude is not None)
         if (how.orders or 1) > allowed:
             raise ValueError(f"{len(channels)} channels allow {allowed} orders, not {how.orders}")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lhcml.networks.attention import Transformer
-from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, Shape
+from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, NetworkConfig
 from lhcml.phasespace import orders
 from lhcml.phasespace.channels import ABSENT, Channel, Encoded
 from lhcml.phasespace.tape import Draw
@@ -21,32 +21,36 @@ class ChannelTransformer(ChannelNetwork):
     all value features. Context and anchors hold for one order only, so they are not used.
     """
 
+    matrices, outputs = ("output_weight",), ("output_weight", "output_bias")
     order: Tensor
 
     def __init__(
         self,
         channels: list[Channel],
-        slots: list[int],
-        shape: Shape,
+        slots: dict[str, int],
+        config: NetworkConfig,
         order: orders.Order,
         linear: bool,
     ) -> None:
-        super().__init__(channels, slots, shape)
-        self.transformer = Transformer(shape.width, shape.blocks, shape.heads, shape.expansion)
+        super().__init__(channels, slots, config)
+        self.transformer = Transformer(config.width, config.blocks, config.heads, config.expansion)
+        self.channels = channels
         self.constant("order", self._indices(order))
         self.length, self.linear = len(channels), linear
         self.value_embedding = nn.Linear(
-            2 if linear else VALUE_FEATURES * len(channels), shape.width, bias=False
+            2 if linear else VALUE_FEATURES * len(channels), config.width, bias=False
         )
         nn.init.normal_(self.value_embedding.weight, std=0.5)
-        self.channel_embedding = nn.Embedding(len(channels), shape.width)
-        self.norm = nn.LayerNorm(shape.width)
-        self.output_weight = nn.Parameter(torch.zeros(3 * shape.components, shape.width))
-        initial = [self.mixture.initial_output(channel, shape.components) for channel in channels]
+        self.channel_embedding = nn.Embedding(len(channels), config.width)
+        self.norm = nn.LayerNorm(config.width)
+        self.output_weight = nn.Parameter(torch.zeros(3 * config.components, config.width))
+        initial = [
+            self.mixture.initial_output(channel.head, config.components) for channel in channels
+        ]
         self.output_bias = nn.Parameter(torch.stack(initial))
 
     def _indices(self, order: orders.Order) -> list[int]:
-        return [self.names.index(name) for name in orders.resolve(order, self.names)]
+        return [self.names.index(name) for name in orders.resolve(order, self.channels)]
 
     def sequence(self) -> list[int]:
         """The channels in the order in which they are drawn."""

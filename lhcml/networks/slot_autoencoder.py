@@ -4,22 +4,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lhcml.networks.base import Shape
+from lhcml.networks.base import NetworkConfig
 from lhcml.networks.latent import Latent, perceptron
+from lhcml.phasespace.slots import SLOTS
 
-SLOTS, KINDS, FEATURES = 19, 8, 4
+KINDS, FEATURES = 8, 4
 SIZES = (2, SLOTS * KINDS, SLOTS * FEATURES)
 
 
 class SlotAutoencoder(nn.Module):
     """Takes MET and its φ, each slot's kind (0 is empty), and its E, pT, η and φ, standardised."""
 
-    def __init__(self, shape: Shape, beta: float | None, alpha: float | None) -> None:
+    def __init__(self, config: NetworkConfig, beta: float | None, alpha: float | None) -> None:
         super().__init__()
-        hidden = [shape.width] * shape.layers
-        self.encoder = perceptron(sum(SIZES), *hidden, 2 * shape.latent)
-        self.latent = Latent(shape.latent, beta, alpha, None)
-        self.decoder = perceptron(shape.latent, *hidden, sum(SIZES))
+        self.config, hidden = config, [config.width] * config.layers
+        self.encoder = perceptron(sum(SIZES), *hidden, 2 * config.latent)
+        self.latent = Latent(config.latent, beta, alpha, None)
+        self.decoder = perceptron(config.latent, *hidden, sum(SIZES))
 
     def posterior(self, met: Tensor, kinds: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and width of each event's code."""

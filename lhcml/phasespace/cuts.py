@@ -5,35 +5,35 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lhcml.events.record import LETTER
-from lhcml.phasespace.objects import (
-    ETA,
-    FIXED_MASS,
-    PHI,
-    PT,
-    TAG,
-    Layout,
-    Objects,
-    cartesian,
-    invariant_mass,
-    wrap,
-)
+from lhcml.events.kinematics import wrap
+from lhcml.events.schema import species
+from lhcml.messages import listed
+from lhcml.phasespace.layout import ETA, PHI, PT, TAG, Layout
+from lhcml.phasespace.objects import Objects, cartesian, invariant_mass
 
 Bounds: TypeAlias = tuple[float | None, float | None]
 CutsArgument: TypeAlias = Mapping[str, float | Sequence[float | None] | None]
-Quantity: TypeAlias = Callable[[Objects], tuple[Tensor, Tensor]]  # values, and where they exist
 
 # The width of a sample's outermost k values over that of the next 3k is 1/3 at a step in the
 # density, about 1 where it ramps up from zero, and about 0.7 log k in a tail. Jets cluster in
 # rapidity, so their cuts in η and ΔR are half ramp; ramps in pT come from mere ordering.
 STEP, STEP_OR_RAMP = 0.6, 1.5
 ENERGY_HEADROOM = 1.25
+
+
+class Quantity(NamedTuple):
+    """Something that can be cut on."""
+
+    of: Callable[[Objects], tuple[Tensor, Tensor]]  # its values, and where they exist
+    kind: str  # "pt", "dr", "eta", "mass" or "energy", which says where to look for edges
+    edge: float = STEP  # how sharp a lower edge in pT or ΔR must be
+    implied_by: str = ""  # the cut on all objects, which this one would only repeat
 
 
 @dataclass(frozen=True)
@@ -52,17 +52,19 @@ class Cuts:
         known = quantities(layout)
         given = given or {}
         if unknown := [name for name in given if name not in known]:
-            raise ValueError(f"unknown cut {unknown[0]!r}; these events allow: {', '.join(known)}")
+            raise ValueError(
+                f"unknown cut {unknown[0]!r}; these events allow: {listed(list(known), 60)}"
+            )
         bounds: dict[str, Bounds] = {}
         for name, quantity in known.items():
             if name in given:
-                found = _given_bounds(name, given[name])
+                found = _given_bounds(name, quantity.kind, given[name])
             else:
-                values, exists = quantity(objects)
-                found = _edges(name, values[exists].numpy())
-                general = bounds.get(name.removesuffix("1").replace("ht", "pt_j"), (None, None))[0]
+                values, exists = quantity.of(objects)
+                found = _edges(quantity, values[exists].numpy())
+                general = bounds.get(quantity.implied_by, (None, None))[0]
                 if general and found[0] and found[0] < 1.02 * general:
-                    continue  # the leading object, or HT, only shows the cut on all of them
+                    continue
             if found != (None, None):
                 bounds[name] = found
         return cls(bounds)
@@ -85,42 +87,55 @@ class Cuts:
         for name, quantity in quantities(layout).items():
             if name in self.bounds:
                 low, high = self.bounds[name]
-                values, exists = quantity(objects)
+                values, exists = quantity.of(objects)
                 inside &= ~(exists & (values.clamp(low, high) != values)).any(0)
         return inside
 
 
-def separation_name(first: str, second: str) -> str:
+def separation_name(layout: Layout, first: str, second: str) -> str:
     """The name of the ΔR cut between two collections."""
-    return "dr_" + "_".join(
-        letter for name, letter in LETTER.items() for k in (first, second) if k == name
-    )
+    pair = sorted([first, second], key=list(layout.slots).index)
+    return "dr_" + "_".join(species(name).label for name in pair)
 
 
 def quantities(layout: Layout) -> dict[str, Quantity]:
     """Everything that can be cut on in events of this layout."""
-    names = [name for name in LETTER if layout.slots.get(name)]
+    names = [name for name in layout.schema.lists if layout.has(name)]
     found: dict[str, Quantity] = {}
     for name in names:
-        letter = LETTER[name]
-        found[f"pt_{letter}"] = partial(_coordinate, name, PT)
-        found[f"pt_{letter}1"] = partial(_leading_pt, name)
-        found[f"eta_{letter}"] = partial(_coordinate, name, ETA)
-        if name == "jets" and name in layout.tagged:
-            found["eta_btag"] = _tagged_eta
-        if name in FIXED_MASS and layout.slots[name] == 2:
-            found[f"m_{letter * 2}"] = partial(_pair, name, True)
-            found[f"pt_{letter * 2}"] = partial(_pair, name, False)
-    for first, second in itertools.combinations_with_replacement(names, 2):
-        if first != second or layout.slots[first] > 1:
-            found[separation_name(first, second)] = partial(_separations, first, second)
-    if "met" in layout.slots:
-        if layout.slots.get("jets", 0) > 1:
-            found["ht"] = _ht
-        found["pt_met"] = partial(_coordinate, "met", PT)
+        own, label = layout.collections[name], species(name).label
+        found[f"pt_{label}"] = Quantity(partial(_coordinate, name, PT), "pt")
+        found[f"pt_{own.label(0)}"] = Quantity(
+            partial(_leading_pt, name), "pt", STEP, f"pt_{label}"
+        )
+        if layout.has(name, "eta"):
+            found[f"eta_{label}"] = Quantity(partial(_coordinate, name, ETA), "eta")
+            if name == "jets" and name in layout.tagged:
+                found["eta_btag"] = Quantity(_tagged_eta, "eta")
+        if may_pair(layout, name):
+            found[f"m_{label * 2}"] = Quantity(partial(_pair, name, True), "mass")
+            found[f"pt_{label * 2}"] = Quantity(partial(_pair, name, False), "pt")
+    directed = [name for name in names if layout.has(name, "eta", "phi")]
+    for a, b in itertools.combinations_with_replacement(directed, 2):
+        if a != b or layout.slots[a] > 1:
+            edge = STEP if species(b).mass is not None else STEP_OR_RAMP
+            found[separation_name(layout, a, b)] = Quantity(partial(_separations, a, b), "dr", edge)
+    if layout.has("met") and layout.has("jets") and layout.slots["jets"] > 1:
+        found["ht"] = Quantity(_ht, "pt", STEP, "pt_j")
+    for name in (name for name in layout.kinematics if layout.collections[name].single):
+        found[f"pt_{species(name).label}"] = Quantity(partial(_coordinate, name, PT), "pt")
     if names:
-        found["energy"] = partial(_energy, names)
+        found["energy"] = Quantity(partial(_energy, names), "energy")
     return found
+
+
+def may_pair(layout: Layout, name: str) -> bool:
+    """Whether the fullest events have two of these objects, of known mass and direction."""
+    return (
+        species(name).mass is not None
+        and layout.has(name, "eta", "phi")
+        and layout.slots[name] == 2
+    )
 
 
 def _coordinate(name: str, row: int, objects: Objects) -> tuple[Tensor, Tensor]:
@@ -162,17 +177,11 @@ def _energy(names: list[str], objects: Objects) -> tuple[Tensor, Tensor]:
     return energy, torch.ones_like(energy, dtype=torch.bool)
 
 
-def _given_bounds(name: str, value: float | Sequence[float | None] | None) -> Bounds:
+def _given_bounds(name: str, kind: str, value: float | Sequence[float | None] | None) -> Bounds:
     if value is None:
         return None, None
     if not isinstance(value, Sequence):
-        value = (
-            (-value, value)
-            if name.startswith("eta")
-            else (None, value)
-            if name == "energy"
-            else (value, None)
-        )
+        value = {"eta": (-value, value), "energy": (None, value)}.get(kind, (value, None))
     if len(value) != 2 or isinstance(value, str):
         raise ValueError(f"cut {name!r} must be a number, (low, high) or None, not {value!r}")
     low, high = (None if v is None or math.isinf(v) else float(v) for v in value)
@@ -181,23 +190,22 @@ def _given_bounds(name: str, value: float | Sequence[float | None] | None) -> Bo
     return low, high
 
 
-def _edges(name: str, values: np.ndarray) -> Bounds:
-    if name == "energy":
+def _edges(quantity: Quantity, values: np.ndarray) -> Bounds:
+    if quantity.kind == "energy":
         return None, float(f"{ENERGY_HEADROOM * values.max():.2g}")
-    if name.startswith(("pt", "ht", "dr")):
-        limit = STEP_OR_RAMP if name.startswith("dr") and name.endswith("j") else STEP
-        return _lower_edge(values, limit, positive=True), None
+    if quantity.kind in ("pt", "dr"):
+        return lower_edge(values, quantity.edge, positive=True), None
     ends = [
-        _lower_edge(values, STEP_OR_RAMP, positive=name.startswith("m")),
-        _lower_edge(-values, STEP_OR_RAMP),
+        lower_edge(values, STEP_OR_RAMP, positive=quantity.kind == "mass"),
+        lower_edge(-values, STEP_OR_RAMP),
     ]
     # Both ends together show an edge in |η| that each alone may be too thin for.
-    if name.startswith("eta") and (both := _lower_edge(-abs(values), STEP_OR_RAMP, finest=15)):
+    if quantity.kind == "eta" and (both := lower_edge(-abs(values), STEP_OR_RAMP, finest=15)):
         ends = [both if end is None or end < 0.98 * both else end for end in ends]
     return ends[0], None if ends[1] is None else -ends[1]
 
 
-def _lower_edge(
+def lower_edge(
     values: np.ndarray, limit: float, positive: bool = False, finest: int = 50
 ) -> float | None:
     """A round number just below the values, if their density ends in a step.

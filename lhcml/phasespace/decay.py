@@ -10,7 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lhcml.phasespace.objects import ETA, PHI, PT, cartesian, wrap
+from lhcml.events.kinematics import wrap
+from lhcml.phasespace.layout import ETA, PHI, PT
+from lhcml.phasespace.objects import cartesian
 
 AT_REST = 1e-3  # GeV; a smaller pT is rounding, as in parton-level events that balance exactly
 

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 import torch
 from torch import Tensor
 
-from lhcml.phasespace.objects import wrap
+from lhcml.events.kinematics import wrap
 
 EDGE = 1e-9  # how far inside a bound a value that sits on it is put
 
@@ -38,7 +38,8 @@ class Gaps:
 class Interval:
     """Values between bounds that may differ from event to event, less any gaps.
 
-    Two bounds give a logit, and one a logarithm of the distance from it in `unit`s.
+    Two bounds give a logit, and one a logarithm of the distance from it in `unit`s. Without
+    `atoms`, the values with a probability of their own are found in the training events.
     """
 
     kind: ClassVar[str] = "continuous"
@@ -46,6 +47,7 @@ class Interval:
     high: Tensor | float | None = None
     unit: Tensor | float = 1.0
     gaps: Gaps | None = None
+    atoms: list[float] | None = None
 
     def _top(self) -> Tensor | float | None:
         return self.high if self.high is None or self.gaps is None else self.high - self.gaps.total
@@ -118,7 +120,7 @@ class Arcs:
 
 @dataclass
 class Categories(Interval):
-    """A few distinct values, such as charges."""
+    """Distinct values, such as charges or counts."""
 
     kind: ClassVar[str] = "categorical"
 

@@ -1,8 +1,6 @@
 """Events as padded float64 tensors, and back."""
 
-import dataclasses
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import awkward as ak
@@ -11,27 +9,22 @@ import torch
 from torch import Tensor
 
 from lhcml.events import record
-from lhcml.events.record import KINEMATICS, LEPTON_MASS, Events
+from lhcml.events.kinematics import energy
+from lhcml.events.record import Events
+from lhcml.events.schema import Column, Schema, species
+from lhcml.phasespace.layout import ETA, EVENT, MASS, PHI, PT, TAG, Layout, roles_of
 
-PT, ETA, PHI, MASS, TAG = range(5)
-FIXED_MASS = {**LEPTON_MASS, "photons": 0.0, "met": 0.0}
-TAGS = {"muons": "charge", "electrons": "charge", "jets": "btag"}
-MOST_OBJECTS = 64
 COARSE_MANTISSA = 16  # values stored with at most this many bits are dequantised
-
-
-def wrap(angle: Tensor) -> Tensor:
-    """The same angle in [-π, π]."""
-    return angle - math.tau * torch.round(angle / math.tau)
+CHUNK_VALUES, CHUNK_EVENTS = 2**22, 16_384
+# In a tensor, numbers stand in for what is not finite, so that those values can be atoms too.
+STAND_INS = {"nan": -2e300, "neginf": -1e300, "posinf": 1e300}
 
 
 def cartesian(values: Tensor) -> Tensor:
     """(pt, eta, phi, mass) to (E, px, py, pz), along the first axis."""
     pt, phi = values[PT], values[PHI]
     pz = pt * values[ETA].sinh()
-    return torch.stack(
-        [(pt**2 + pz**2 + values[MASS] ** 2).sqrt(), pt * phi.cos(), pt * phi.sin(), pz]
-    )
+    return torch.stack([energy(pt, pz, values[MASS]), pt * phi.cos(), pt * phi.sin(), pz])
 
 
 def invariant_mass(p: Tensor) -> Tensor:
@@ -39,72 +32,38 @@ def invariant_mass(p: Tensor) -> Tensor:
     return (p[0] ** 2 - p[1] ** 2 - p[2] ** 2 - p[3] ** 2).clamp(min=0).sqrt()
 
 
-def roles_of(events: Events) -> list[int]:
-    """The values of `jets.role` but 0, once for each jet, if every event has the same."""
-    if "jets" not in events.fields or "role" not in events.jets.fields:
-        return []
-    assigned = events.jets.role[events.jets.role != 0]
-    counts, flat = np.asarray(ak.num(assigned)), np.asarray(ak.flatten(ak.sort(assigned)))
-    if flat.dtype.kind not in "iu" or (counts != counts[0]).any():
-        return []
-    table = flat.reshape(len(counts), counts[0])
-    return table[0].tolist() if (table == table[0]).all() else []
+def numbers(events: Events, column: Column) -> np.ndarray:
+    """A field's values end to end, as finite float64."""
+    values = column.of(events)
+    flat = ak.to_numpy(values if values.ndim == 1 else ak.flatten(values))
+    if np.ma.is_masked(flat) and flat.dtype.kind != "f":
+        raise ValueError(f"{column} is None in places: give those a value, with ak.fill_none")
+    if flat.dtype.kind in "iu" and len(flat) and max(-int(flat.min()), int(flat.max())) > 2**53:
+        raise ValueError(f"{column} has integers beyond 2⁵³: leave it out with fields=")
+    x = np.ma.filled(flat.astype(np.float64, copy=False), np.nan)
+    return x if np.isfinite(x).all() else np.nan_to_num(x, **STAND_INS)  # type: ignore[call-overload]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How many slots each collection has, and which carry a charge or a b tag.
-
-    Missing momentum counts as a collection, "met", with one object in every event. Where jets
-    have `roles`, the first slots hold those jets, and the others follow.
-    """
-
-    slots: dict[str, int]
-    tagged: list[str]
-    roles: list[int] = dataclasses.field(default_factory=list)
-
-    def follows(self, name: str, rank: int) -> bool:
-        """Whether a slot's pT lies below that of the slot before."""
-        roles = [*self.roles, *[0] * (rank + 1)] if name == "jets" else [0] * (rank + 1)
-        return rank > 0 and roles[rank] == roles[rank - 1]
-
-    @classmethod
-    def of(cls, events: Events) -> "Layout":
-        """The smallest layout that holds all the events."""
-        names = record.collections_of(events)
-        slots = {name: int(record.count(events, name).max()) for name in names}
-        tagged = [name for name in names if TAGS.get(name) in events[name].fields]
-        return cls({**slots, "met": 1} if "met" in events.fields else slots, tagged)
-
-    def fields(self, name: str) -> tuple[str, ...]:
-        """The fields of one collection that the layout holds."""
-        if name == "met":
-            return ("pt", "phi")
-        return (*KINEMATICS, TAGS[name]) if name in self.tagged else KINEMATICS
-
-    def left_out(self, events: Events) -> list[str]:
-        """The events' fields that the layout does not hold."""
-        outer = [name for name in events.fields if name not in (*self.slots, "weight")]
-        return outer + [
-            f"{name}.{field}"
-            for name in self.slots
-            for field in events[name].fields
-            if field not in self.fields(name)
-            and not (self.roles and f"{name}.{field}" == "jets.role")
-        ]
+def _typed(x: np.ndarray, dtype: str) -> np.ndarray:
+    """The inverse of `numbers`."""
+    if np.dtype(dtype).kind in "iu":
+        x = x.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    elif np.dtype(dtype).kind == "f" and (abs(x) >= STAND_INS["posinf"]).any():
+        x = np.select([x == code for code in STAND_INS.values()], [np.nan, -np.inf, np.inf], x)
+    return x.astype(dtype, copy=False)
 
 
 @dataclass
 class Objects:
     """A batch of events. Empty slots hold zeros."""
 
-    values: dict[str, Tensor]  # collection: (5, slots, events), rows PT, ETA, PHI, MASS, TAG
+    values: dict[str, Tensor]  # for each collection (rows, slots, events), as in the layout
     content: Tensor  # (collections, events), how many objects of each
 
     @classmethod
     def empty(cls, layout: Layout, content: Tensor) -> "Objects":
         """Zeros, on the device of `content`."""
-        shape = {name: (5, slots, content.shape[1]) for name, slots in layout.slots.items()}
+        shape = {name: (*layout.shape(name), content.shape[1]) for name in layout.slots}
         if content.device.type == "cpu":  # NumPy's zeros cost nothing in slots that stay unused
             return cls({k: torch.from_numpy(np.zeros(v)) for k, v in shape.items()}, content)
         return cls(
@@ -113,22 +72,30 @@ class Objects:
 
     @classmethod
     def of(cls, events: Events, layout: Layout) -> "Objects":
-        """Pad events. Leptons take their known mass, and negative jet masses become 0."""
+        """Pad events. Leptons take their known mass, and negative masses become 0."""
         objects = cls.empty(layout, content_of(events, layout))
         for name, values in objects.values.items():
-            if name == "met":
-                for row, field in ((PT, "pt"), (PHI, "phi")):
-                    values[row, 0] = torch.tensor(np.asarray(events[name][field], np.float64))
-                continue
-            for row, field in enumerate(layout.fields(name)):
-                values[row] = torch.from_numpy(record.padded(events[name][field], values.shape[1]))
-            if name in FIXED_MASS:
-                values[MASS] = FIXED_MASS[name] * objects.present(name).double()
+            counts, present = objects.count(name), objects.present(name)
+            index = torch.arange(values.shape[1])[:, None] + counts.cumsum(0) - counts
+            index = index.masked_fill(~present, -1).numpy()
+            for field, row in layout.rows[name].items():
+                flat = numbers(events, Column(name or None, field))
+                values[row] = torch.from_numpy(np.append(flat, 0.0)[index])
+            if (mass := species(name).mass) is not None:
+                values[MASS] = mass * present.double()
             values[MASS].clamp_(min=0)
         if layout.roles:
             objects._sort_by_role(events, layout)
         objects.sort(layout)
         return objects
+
+    @classmethod
+    def chunks(cls, events: Events, layout: Layout) -> Iterator["Objects"]:
+        """The events, padded a few at a time."""
+        size = layout.events_in(CHUNK_VALUES, CHUNK_EVENTS)
+        for start in range(0, len(events), 4 * size):
+            objects = cls.of(ak.to_packed(events[start : start + 4 * size]), layout)
+            yield from (objects[i : i + size] for i in range(0, len(objects), size))
 
     def sort(self, layout: Layout) -> None:
         """Put each collection in falling pT, but for jets with roles."""
@@ -187,35 +154,38 @@ class Objects:
         return ranks[:, None] < self.count(name)
 
     def to_events(self, layout: Layout, order: Tensor | None = None) -> Events:
-        """Events of weight 1, in their own order or the given one."""
+        """Events of weight 1 with the schema's types, in their own order or the given one."""
         order = torch.arange(len(self), device=self.content.device) if order is None else order
-        fields: dict[str, ak.Array] = {}
-        for name, values in self.values.items():
-            if name == "met":
-                fields[name] = record.missing_momentum(
-                    *values[[PT, PHI], 0][:, order].cpu().numpy()
-                )
-                continue
-            counts = self.count(name)[order]
+        fields: dict[str, ak.Array | np.ndarray] = {}
+        for name, own in layout.collections.items():
+            values, counts = self.values[name], self.count(name)[order]
             first = order - (counts.cumsum(0) - counts) * len(self)
             filled = first.repeat_interleave(counts)
             filled += torch.arange(len(filled), device=filled.device) * len(self)
             columns = {}
-            for row, field in enumerate(layout.fields(name)):
-                dtype = {"charge": torch.int32, "btag": torch.bool}.get(field, torch.float64)
-                columns[field] = values[row].take(filled).to(dtype).cpu().numpy()
-            if name == "jets" and layout.roles:
-                roles = np.array([*layout.roles, *[0] * values.shape[1]], np.int32)
-                columns["role"] = roles[filled.cpu().numpy() // max(len(self), 1)]
-            fields[name] = record.collection(columns, counts.cpu().numpy())
+            for field, dtype in own.fields.items():
+                if (row := layout.rows[name].get(field)) is None:  # a role follows from the slot
+                    roles = np.array([*layout.roles, *[0] * values.shape[1]], dtype)
+                    columns[field] = roles[filled.cpu().numpy() // max(len(self), 1)]
+                else:
+                    x = values[row].take(filled).cpu().numpy()
+                    columns[field] = x if row < TAG else _typed(x, dtype)
+            if name == EVENT:
+                fields |= columns
+            elif own.single:
+                fields[name] = record.single(columns)
+            elif name in layout.kinematics:
+                fields[name] = record.collection(columns, counts.cpu().numpy())
+            else:
+                fields[name] = ak.unflatten(record.single(columns), counts.cpu().numpy())
         return record.make_events(fields)
 
     def dequantise(self, generator: torch.Generator) -> None:
-        """Spread values that were stored with few mantissa bits over their rounding intervals."""
+        """Spread kinematics that were stored with few mantissa bits over their rounding steps."""
         for name, values in self.values.items():
-            for row in (PT, ETA, PHI) if name in FIXED_MASS else (PT, ETA, PHI, MASS):
+            for row in (PT, ETA, PHI, MASS) if species(name).mass is None else (PT, ETA, PHI):
                 x = values[row]
-                mantissa = torch.frexp(x[:, :: len(self) // 5000 + 1]).mantissa
+                mantissa = torch.frexp(x[:4, :: len(self) // 5000 + 1]).mantissa
                 stored = mantissa[mantissa != 0].unique()
                 fits = (
                     b for b in range(4, COARSE_MANTISSA + 2) if not (stored * 2**b).frac().any()
@@ -230,12 +200,10 @@ class Objects:
 
 def content_of(events: Events, layout: Layout) -> Tensor:
     """How many objects of each of the layout's collections the events have."""
-    for name in layout.slots:
-        if name not in events.fields:
-            raise ValueError(f"the model needs '{name}', and the events have only {events.fields}")
-        if missing := [field for field in layout.fields(name) if field not in events[name].fields]:
-            raise ValueError(f"the model needs '{name}.{missing[0]}', which the events lack")
+    have = Schema.of(events).columns()
+    if missing := [column for column in layout.schema.columns() if column not in have]:
+        name = missing[0].collection if missing[0].collection not in events.fields else None
+        raise ValueError(f"the model needs '{name or missing[0]}', which the events lack")
     ones = np.ones(len(events), np.int64)
-    return torch.from_numpy(
-        np.stack([ones if k == "met" else record.count(events, k) for k in layout.slots])
-    )
+    counts = [ones if x.single else record.count(events, k) for k, x in layout.collections.items()]
+    return torch.from_numpy(np.stack(counts))

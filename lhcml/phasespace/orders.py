@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from lhcml.messages import listed
+from lhcml.phasespace.channels import Channel
+
 NAMED_ORDERS = ("fix0", "fix1", "fix4")
 LARGEST_POOL = 100_000
 Order: TypeAlias = str | Sequence[str]
@@ -49,25 +52,27 @@ def known(order: Order) -> str | list[str]:
     return order if isinstance(order, str) else list(order)
 
 
-def resolve(order: Order, names: Sequence[str]) -> list[str]:
-    """The channel names in the given order.
+def resolve(order: Order, channels: Sequence[Channel]) -> list[str]:
+    """The channels' names in the given order.
 
     fix0 is every jet's φ and η, then the leptons, then every jet's pT and mass. fix1 is fix0
     reversed. fix4 goes particle by particle, leptons first.
     """
     known(order)
+    names = [channel.name for channel in channels]
     if not isinstance(order, str):
         if unknown := [name for name in order if name not in names]:
             raise ValueError(
-                f"unknown channel {unknown[0]!r} in the order; the channels are {', '.join(names)}"
+                f"unknown channel {unknown[0]!r} in the order; the channels are {listed(names, 60)}"
             )
         if missing := [name for name in names if name not in order]:
-            raise ValueError(f"the order misses {', '.join(missing)}")
+            raise ValueError(f"the order misses {listed(missing, 60)}")
         return list(order)
-    jets = [name for name in names if name.rpartition("_")[2].startswith("j")]
-    others = [name for name in names if name not in jets]
-    if order == "fix4":
-        return others + jets
-    angles = [name for name in jets if name.startswith(("phi", "eta"))]
-    fix0 = angles + others + [name for name in jets if name not in angles]
-    return fix0 if order == "fix0" else fix0[::-1]
+
+    def part(channel: Channel) -> int:
+        if channel.collection != "jets":
+            return 1
+        return 0 if order != "fix4" and channel.quantity in ("phi", "eta") else 2
+
+    ordered = [channel.name for channel in sorted(channels, key=part)]
+    return ordered[::-1] if order == "fix1" else ordered

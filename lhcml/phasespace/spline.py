@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lhcml.events.weighting import effective
+
 
 class QuantileMap:
     """A monotonic rational-quadratic spline (arXiv:1906.04032) with linear tails.
@@ -13,7 +15,7 @@ class QuantileMap:
     """
 
     def __init__(self, knots: list[float], reach: float) -> None:
-        self.reach = reach
+        self.knots, self.reach = knots, reach
         self.step = 2 * reach / (len(knots) - 1)
         y = torch.tensor(knots, dtype=torch.float64, device="cpu")
         secant = y.diff() / self.step
@@ -55,7 +57,7 @@ class QuantileMap:
 
 def fit_knots(y: np.ndarray, weight: np.ndarray, linear: bool) -> tuple[list[float], float]:
     """Knots and reach for a weighted sample: fewer, and less far out, the smaller it is."""
-    size = weight.sum() ** 2 / (weight**2).sum() if len(y) else 0
+    size = effective(weight) if len(y) else 0
     if linear or size < 100:
         mean = np.average(y, weights=weight) if len(y) else 0.0
         spread = np.sqrt(np.average((y - mean) ** 2, weights=weight)) if size >= 5 else 1.0

@@ -1,27 +1,28 @@
-"""Tapes: the three things that can happen at each step of a walk through an event.
+"""Tapes: what can happen at each step of a walk through an event.
 
-A phase space lists its coordinates once, in `walk`, each with its range and context given the
-earlier ones. Walked with a `Fitter` that finds the channels, with an `Encoder` it turns known
-coordinates into them, and with a `Decoder` it builds events from what a network draws.
+A phase space lists its coordinates once, in `walk`, each with its range given the earlier ones,
+and offers context and anchors by name. Walked with a `Fitter` that finds the channels, with an
+`Encoder` it turns known coordinates into them, and with a `Decoder` it builds events from what a
+network draws. A channel's head says which of the offered numbers it takes, so a walk can offer
+more without changing any stored model.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from lhcml.phasespace.channels import ABSENT, MOST_ATOMS, SMOOTH, Channel, Encoded
+from lhcml.phasespace.channels import ABSENT, SMOOTH, Channel, Encoded
 from lhcml.phasespace.domains import Domain
 from lhcml.phasespace.objects import Objects
-from lhcml.phasespace.spline import fit_knots
 
 # (channel's index, context, anchors) -> (value, state)
 Draw: TypeAlias = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
-ATOM_SHARE, ATOM_COUNT = 0.002, 5
+Hints: TypeAlias = Mapping[str, Tensor]
+Coordinates: TypeAlias = dict[tuple[str, str], Tensor]  # by quantity and label, as ("pt", "j2")
 CONTEXT_LIMIT = 8.0  # standard deviations
 FARTHEST_ANCHOR = math.pi  # further out, a component's leftover weight would swamp the true tail
 
@@ -29,138 +30,101 @@ FARTHEST_ANCHOR = math.pi  # further out, a component's leftover weight would sw
 class Tape(ABC):
     """The events being walked, and the object that the walk has reached."""
 
-    def __init__(self, objects: Objects, channels: list[Channel]) -> None:
-        self.objects = objects
-        self.channels = channels
-        self.index = {channel.name: i for i, channel in enumerate(channels)}
-        self.slot = (0, 0)
-        self.present = torch.ones_like(objects.content[0], dtype=torch.bool)
+    def __init__(self, content: Tensor, names: list[str], channels: list[Channel]) -> None:
+        self.content, self.channels = content, channels
+        self.counts = dict(zip(names, content, strict=True))
+        self.index = {(channel.quantity, channel.label): i for i, channel in enumerate(channels)}
+        self.collection, self.rank, self.label, self.variant = "", 0, "", ""
+        self.present = torch.ones_like(content[0], dtype=torch.bool)
         self.log_jacobian = torch.zeros_like(self.present, dtype=torch.float64)
+        self._scaled: tuple[Channel, Tensor] | None = None
 
-    def enter(self, collection: str, rank: int) -> bool:
-        """Move on to an object; False means that the walk may skip it."""
-        self.slot = (list(self.objects.values).index(collection), rank)
-        self.present = self.objects.count(collection) > rank
+    def enter(self, collection: str, rank: int, label: str, variant: str = "") -> bool:
+        """Move on to an object; False means that the walk may skip it.
+
+        The objects of one collection and `variant` share their heads.
+        """
+        self.collection, self.rank, self.label, self.variant = collection, rank, label, variant
+        self.present = self.counts[collection] > rank
         return True
 
     def step(
         self,
-        name: str,
+        quantity: str,
         domain: Domain,
-        context: Sequence[Tensor] = (),
-        anchors: Sequence[Tensor] = (),
+        context: Hints | None = None,
+        anchors: Hints | None = None,
     ) -> Tensor:
         """One coordinate's values; 0 in events without the current object."""
-        return torch.where(self.present, self._step(name, domain, context, anchors), 0.0)
+        x = self._step(quantity, domain, context or {}, anchors or {})
+        return torch.where(self.present, x, 0.0)
 
     @abstractmethod
-    def _step(
-        self, name: str, domain: Domain, context: Sequence[Tensor], anchors: Sequence[Tensor]
-    ) -> Tensor: ...
+    def _step(self, quantity: str, domain: Domain, context: Hints, anchors: Hints) -> Tensor: ...
 
     def _encoded(self, channel: Channel, domain: Domain, x: Tensor) -> tuple[Tensor, Tensor]:
         """A coordinate's value and state as a channel; its log Jacobian is added to the sum."""
+        head = channel.head
+        state = head.state_of(x).masked_fill_(~self.present, ABSENT)
+        smooth, atom = state == SMOOTH, state.clamp(min=0)
+        if head.kind in ("categorical", "ordinal"):
+            self.log_jacobian = self.log_jacobian.masked_fill(smooth, -math.inf)
+            if head.kind == "ordinal":
+                return head.bins[1].to(x)[atom - 1] * (atom > 0), state
+            return atom.double(), state
         y, first = domain.forward(x)
         z, second = channel.to_gaussian(y)
-        state = torch.full_like(x, SMOOTH, dtype=torch.int8)
-        for number, atom in enumerate(channel.atoms, 1):
-            state.masked_fill_(x == atom, number)
-        state.masked_fill_(~self.present, ABSENT)
-        smooth = state == SMOOTH
-        unseen = -math.inf if channel.kind == "categorical" else 0.0
-        self.log_jacobian = self.log_jacobian + torch.where(smooth, first + second + unseen, 0.0)
-        return torch.where(smooth, z, state.clamp(min=0)), state
+        self.log_jacobian = self.log_jacobian + torch.where(smooth, first + second, 0.0)
+        return torch.where(smooth, z, atom), state
 
-    def _hints(
-        self, channel: Channel, domain: Domain, context: Sequence[Tensor], anchors: Sequence[Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """Standardised context, and anchors in the channel's own scale: float32, events last."""
-        scaled = places = self.present.new_zeros((0, len(self.present)), dtype=torch.float32)
-        if context:
-            scaled = torch.stack(list(context)).float()
-            mean, scale = scaled.new_tensor([channel.context_mean, channel.context_scale])[
-                ..., None
-            ]
-            scaled = ((scaled - mean) / scale).nan_to_num().clamp(-CONTEXT_LIMIT, CONTEXT_LIMIT)
-        if anchors:
-            places = channel.to_gaussian(domain.forward(torch.stack(list(anchors)))[0])[0].float()
-            places = places.nan_to_num().clamp(-FARTHEST_ANCHOR, FARTHEST_ANCHOR)
-        return scaled, places
+    def _context(self, channel: Channel, offered: Hints) -> Tensor:
+        """What the head takes, standardised: (numbers, events). What is not offered is 0."""
+        if self._scaled is None or not channel.same_context(self._scaled[0]):
+            taken = channel.head.context
+            x = self.present.new_zeros((len(taken), len(self.present)), dtype=torch.float32)
+            scales = [taken[name] if name in offered else [0.0, 1.0] for name in taken]
+            for row, name in enumerate(taken):
+                if name in offered:
+                    x[row] = offered[name]
+            mean, scale = x.new_tensor(scales).view(-1, 2, 1).unbind(1)
+            x = ((x - mean) / scale).nan_to_num().clamp(-CONTEXT_LIMIT, CONTEXT_LIMIT)
+            self._scaled = channel, x
+        return self._scaled[1]
 
-
-class Fitter(Tape):
-    """Finds each channel's atoms, quantile map and context scales."""
-
-    def __init__(
-        self, objects: Objects, coordinates: dict[str, Tensor], weight: Tensor, linear: bool
-    ) -> None:
-        super().__init__(objects, [])
-        self.coordinates, self.weight, self.linear = coordinates, weight, linear
-
-    def _step(
-        self, name: str, domain: Domain, context: Sequence[Tensor], anchors: Sequence[Tensor]
-    ) -> Tensor:
-        x = self.coordinates[name]
-        values, counts = np.unique(x[self.present].numpy(), return_counts=True)
-        repeated = (counts >= max(ATOM_COUNT, ATOM_SHARE * counts.sum())) | (values == 0)
-        if domain.kind == "categorical":
-            repeated[:] = True
-            if len(values) > MOST_ATOMS:
-                raise ValueError(f"{name} takes {len(values)} values; charges must be +1 or -1")
-        atoms = values[repeated][np.argsort(-counts[repeated], kind="stable")[:MOST_ATOMS]]
-        total = self.weight[self.present].sum()
-        shares = [float(self.weight[self.present & (x == atom)].sum() / total) for atom in atoms]
-        smooth = self.present & ~torch.isin(x, torch.from_numpy(atoms))
-        kind = domain.kind if smooth.any() else "categorical"
-        knots: list[float] = []
-        reach = 0.0
-        if kind == "continuous":
-            y = domain.forward(x)[0][smooth].numpy()
-            knots, reach = fit_knots(y, self.weight[smooth].numpy(), self.linear)
-        seen = [column[self.present].nan_to_num() for column in context]
-        mean = [float(column.mean()) for column in seen]
-        scale = [max(float(column.std(correction=0)), 0.1) for column in seen]
-        self.channels.append(
-            Channel(
-                name,
-                kind,
-                *self.slot,
-                atoms.tolist(),
-                shares,
-                knots,
-                reach,
-                mean,
-                scale,
-                len(anchors),
-            )
-        )
-        return x
+    def _anchors(self, channel: Channel, domain: Domain, offered: Hints) -> Tensor:
+        """The head's anchors in the channel's own scale. Those that are not offered are 0."""
+        taken = channel.head.anchors
+        places = self.present.new_zeros((len(taken), len(self.present)), dtype=torch.float32)
+        if rows := [row for row, name in enumerate(taken) if name in offered]:
+            y = domain.forward(torch.stack([offered[taken[row]] for row in rows]))[0]
+            z = channel.to_gaussian(y)[0].float()
+            places[rows] = z.nan_to_num().clamp(-FARTHEST_ANCHOR, FARTHEST_ANCHOR)
+        return places
 
 
 class Encoder(Tape):
     """Turns coordinates into channels, and sums the log Jacobian."""
 
-    def __init__(
-        self, objects: Objects, channels: list[Channel], coordinates: dict[str, Tensor]
-    ) -> None:
-        super().__init__(objects, channels)
+    def __init__(self, objects: Objects, channels: list[Channel], coordinates: Coordinates) -> None:
+        super().__init__(objects.content, list(objects.values), channels)
         self.coordinates = coordinates
         self.columns: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
 
-    def _step(
-        self, name: str, domain: Domain, context: Sequence[Tensor], anchors: Sequence[Tensor]
-    ) -> Tensor:
-        channel, x = self.channels[self.index[name]], self.coordinates[name]
+    def _step(self, quantity: str, domain: Domain, context: Hints, anchors: Hints) -> Tensor:
+        i, x = self.index[quantity, self.label], self.coordinates[quantity, self.label]
+        channel = self.channels[i]
         value, state = self._encoded(channel, domain, x)
+        scaled = self._context(channel, context)
+        scaled = scaled[:0] if i and channel.same_context(self.channels[i - 1]) else scaled
         self.columns.append(
-            (value[None], state[None], *self._hints(channel, domain, context, anchors))
+            (value[None], state[None], scaled, self._anchors(channel, domain, anchors))
         )
         return x
 
     def result(self) -> Encoded:
         """The channels of all steps; values in float64."""
         return Encoded(
-            self.objects.content.T, *(torch.cat(part).T for part in zip(*self.columns, strict=True))
+            self.content.T, *(torch.cat(part).T for part in zip(*self.columns, strict=True))
         )
 
 
@@ -172,30 +136,36 @@ class Decoder(Tape):
     """
 
     def __init__(
-        self, objects: Objects, channels: list[Channel], draw: Draw, given: Mapping[int, float]
+        self,
+        content: Tensor,
+        names: list[str],
+        channels: list[Channel],
+        draw: Draw,
+        given: Mapping[int, float],
     ) -> None:
-        super().__init__(objects, channels)
+        super().__init__(content, names, channels)
         self.draw, self.given = draw, given
         self.fixed: dict[int, tuple[Tensor, Tensor]] = {}
-        self.most = dict(zip(objects.values, objects.content.amax(1).tolist(), strict=True))
+        self.most = dict(zip(names, content.amax(1).tolist(), strict=True))
 
-    def enter(self, collection: str, rank: int) -> bool:
+    def enter(self, collection: str, rank: int, label: str, variant: str = "") -> bool:
         """Move on to an object; False where no event has it."""
-        return super().enter(collection, rank) and self.most[collection] > rank
+        return super().enter(collection, rank, label, variant) and self.most[collection] > rank
 
-    def _step(
-        self, name: str, domain: Domain, context: Sequence[Tensor], anchors: Sequence[Tensor]
-    ) -> Tensor:
-        channel = self.channels[self.index[name]]
-        z, state = self.draw(self.index[name], *self._hints(channel, domain, context, anchors))
-        if self.index[name] in self.given:
-            x = torch.full_like(self.log_jacobian, self.given[self.index[name]])
+    def _step(self, quantity: str, domain: Domain, context: Hints, anchors: Hints) -> Tensor:
+        channel = self.channels[i := self.index[quantity, self.label]]
+        z, state = self.draw(
+            i, self._context(channel, context), self._anchors(channel, domain, anchors)
+        )
+        if i in self.given:
+            x = torch.full_like(self.log_jacobian, self.given[i])
             z, state = self._encoded(channel, domain, x)
-            self.fixed[self.index[name]] = z.nan_to_num(), state.long()
+            self.fixed[i] = z.nan_to_num(), state.long()
             outside = ~domain.inverse(domain.forward(x)[0]).isclose(x, atol=1e-6)
             self.log_jacobian.masked_fill_(outside & (state == SMOOTH), -math.inf)
             return x
         x = domain.inverse(channel.from_gaussian(z.double()))
-        for number, atom in enumerate(channel.atoms, 1):
-            x = x.masked_fill(state == number, atom)
+        if channel.head.atoms:
+            atom = x.new_tensor(channel.head.atoms)[(state.long() - 1).clamp(min=0)]
+            x = torch.where(state > SMOOTH, atom, x)
         return x

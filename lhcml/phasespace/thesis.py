@@ -1,21 +1,25 @@
 """The thesis's (2 + n) × 4 - 3 channels for two leptons and n jets."""
 
 import math
+from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from lhcml.events.record import LEPTON_MASS, LETTER
-from lhcml.phasespace.cuts import Cuts
+from lhcml.events.kinematics import wrap
+from lhcml.events.schema import KINEMATICS, LEPTONS
+from lhcml.phasespace.cuts import Cuts, may_pair
 from lhcml.phasespace.domains import Interval
-from lhcml.phasespace.objects import ETA, MASS, PHI, PT, TAG, Layout, Objects, wrap
+from lhcml.phasespace.layout import ETA, MASS, PHI, PT, TAG, Layout
+from lhcml.phasespace.objects import Objects
 from lhcml.phasespace.space import PhaseSpace
-from lhcml.phasespace.tape import Tape
+from lhcml.phasespace.tape import Coordinates, Tape
 
 CHARGES = ((-1, -1), (-1, 1), (1, -1), (1, 1))
 
 
+@dataclass
 class ThesisSpace(PhaseSpace):
     """log pT for leptons, log(pT - cut) for jets, η, artanh(φ/π) and log m, all standardised.
 
@@ -25,17 +29,21 @@ class ThesisSpace(PhaseSpace):
 
     linear = True
 
+    leptons: str
+    charges: list[float]  # how often each of CHARGES comes
+
     @staticmethod
     def layout_for(layout: Layout, events: object, resonances: object) -> Layout:
         """The part of a layout that these channels describe."""
-        leptons = [name for name in LEPTON_MASS if layout.slots.get(name)]
-        if len(leptons) != 1 or layout.slots[leptons[0]] != 2:
+        leptons = [name for name in LEPTONS if layout.slots.get(name)]
+        if len(leptons) != 1 or not may_pair(layout, leptons[0]):
             raise ValueError(
                 "the thesis preset needs two muons, or two electrons, in every event, but the most "
                 f"objects are {layout.slots}: apply select_zjets, or use the default preset"
             )
-        slots = {name: size for name, size in layout.slots.items() if name in (*leptons, "jets")}
-        return Layout(slots, [name for name in layout.tagged if name in leptons])
+        if layout.slots.get("jets") and not layout.has("jets", *KINEMATICS):
+            raise ValueError("the thesis preset needs the jets' pt, eta, phi and mass")
+        return layout.four_vectors([*leptons, "jets"], leptons)
 
     @classmethod
     def of(cls, objects: Objects, layout: Layout, cuts: Cuts, resonances: object) -> Self:
@@ -47,19 +55,19 @@ class ThesisSpace(PhaseSpace):
             )
         shares = _charge_code(objects.values[leptons]).bincount(minlength=4) / len(objects)
         kept = {"pt_j": (cuts["pt_j"][0], None)} if cuts["pt_j"][0] else {}
-        return cls(layout, Cuts(dict(kept)), {"leptons": leptons, "charges": shares.tolist()})
+        return cls(layout, Cuts(dict(kept)), leptons, shares.tolist())
 
-    def coordinates(self, objects: Objects) -> tuple[dict[str, Tensor], Tensor]:
+    def coordinates(self, objects: Objects) -> tuple[Coordinates, Tensor]:
         """The value of each step of `walk`, and the log density of what is no channel."""
-        leptons = objects.values[self.settings["leptons"]]
+        leptons = objects.values[self.leptons]
         x = {}
         for name, values in objects.values.items():
             for rank in range(values.shape[1]):
-                label = f"{LETTER[name]}{rank + 1}"
-                x[f"pt_{label}"], x[f"eta_{label}"] = values[PT, rank], values[ETA, rank]
-                x[f"phi_{label}"] = wrap(values[PHI, rank] - leptons[PHI, 0])
-                x[f"m_{label}"] = values[MASS, rank]
-        share = leptons.new_tensor(self.settings["charges"])[_charge_code(leptons)]
+                label = self.layout.collections[name].label(rank)
+                x["pt", label], x["eta", label] = values[PT, rank], values[ETA, rank]
+                x["phi", label] = wrap(values[PHI, rank] - leptons[PHI, 0])
+                x["m", label] = values[MASS, rank]
+        share = leptons.new_tensor(self.charges)[_charge_code(leptons)]
         return x, share.log() - math.log(math.tau)
 
     def walk(self, tape: Tape, generator: torch.Generator | None = None) -> Objects:
@@ -67,31 +75,29 @@ class ThesisSpace(PhaseSpace):
 
         Without a generator, the leading lepton stays at φ = 0 and charges stay 0.
         """
-        objects = Objects.empty(self.layout, tape.objects.content)
+        objects = Objects.empty(self.layout, tape.content)
         for name, values in objects.values.items():
+            own, is_jet = self.layout.collections[name], name == "jets"
             for rank in range(values.shape[1]):
-                if not tape.enter(name, rank):
+                if not tape.enter(name, rank, own.label(rank), variant=str(rank)):
                     continue
-                label, is_jet = f"{LETTER[name]}{rank + 1}", name == "jets"
                 low = self.cuts["pt_j"][0] if is_jet else None
-                values[PT, rank] = tape.step(f"pt_{label}", Interval(low or 0.0))
+                values[PT, rank] = tape.step("pt", Interval(low or 0.0))
                 if is_jet or rank:
-                    values[PHI, rank] = tape.step(f"phi_{label}", Interval(-math.pi, math.pi))
-                values[ETA, rank] = tape.step(f"eta_{label}", Interval())
-                values[MASS, rank] = (
-                    tape.step(f"m_{label}", Interval(0.0)) if is_jet else LEPTON_MASS[name]
-                )
+                    values[PHI, rank] = tape.step("phi", Interval(-math.pi, math.pi))
+                values[ETA, rank] = tape.step("eta", Interval())
+                values[MASS, rank] = own.species.mass or tape.step("m", Interval(0.0))
         if generator is not None:
             self._restore(objects, generator)
         return objects
 
     def _restore(self, objects: Objects, generator: torch.Generator) -> None:
         """Draw the azimuth and the charges."""
-        leptons = objects.values[self.settings["leptons"]]
+        leptons = objects.values[self.leptons]
         azimuth = torch.empty_like(leptons[PHI, 0]).uniform_(-math.pi, math.pi, generator=generator)
         for name, values in objects.values.items():
             values[PHI] = wrap(values[PHI] + azimuth) * objects.present(name)
-        shares = leptons.new_tensor(self.settings["charges"])
+        shares = leptons.new_tensor(self.charges)
         leptons[TAG] = leptons.new_tensor(CHARGES)[
             shares.multinomial(len(objects), True, generator=generator)
         ].T

@@ -16,10 +16,14 @@ WINDOW_BYTES = 2**29  # on a CPU; a GPU gives a quarter of its memory
 
 @dataclass(frozen=True)
 class Data:
-    """One weight an event, and a function from row numbers to those events' tensors."""
+    """One weight an event, and a function from row numbers to those events' tensors.
+
+    Events that `cost` several usual ones come in smaller batches.
+    """
 
     weight: Tensor
     columns: Callable[[Tensor], Sequence[Tensor]]
+    cost: int = 1
 
     @classmethod
     def of(cls, weight: Tensor, *columns: Tensor) -> "Data":
@@ -38,9 +42,9 @@ class Batches:
         # The same events are held out whatever the seed, so a second fit never validates on
         # what the first one trained on.
         rows = torch.randperm(len(data.weight), generator=torch.Generator().manual_seed(0))
-        held_out = min(math.ceil(VALIDATION_SHARE * len(rows)), MOST_VALIDATION)
+        held_out = min(math.ceil(VALIDATION_SHARE * len(rows)), MOST_VALIDATION // data.cost)
         self.held_out, self.rows = self._load(rows[:held_out]), rows[held_out:]
-        self.size = min(size, max(len(self.rows) // 20, 64), len(self.rows))
+        self.size = min(max(size // data.cost, 1), max(len(self.rows) // 20, 64), len(self.rows))
         room = WINDOW_BYTES
         if device.type == "cuda":
             room = torch.cuda.get_device_properties(device).total_memory // 4

@@ -35,7 +35,7 @@ class Checkpoint:
         """Fill the tensors and return the counters, if there is a checkpoint."""
         if not self.path.exists():
             return None
-        _, counters, arrays = model_file.read(self.path)
+        _, counters, arrays, _ = model_file.read(self.path)
         stored = [torch.tensor(arrays[str(i)]).view(x.shape) for i, x in enumerate(tensors)]
         overwrite(tensors, stored)
         return counters

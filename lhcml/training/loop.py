@@ -79,6 +79,7 @@ class Training:
         callback: Callback | None = None,
         checkpoints: PathLike | None = None,
         snapshots: Mapping[float, Callable[[], None]] | None = None,
+        settings: object = None,
     ) -> str:
         """Train, and return the outcome.
 
@@ -87,13 +88,14 @@ class Training:
             callback: is told the progress.
             checkpoints: a folder to keep the state in, and to resume from.
             snapshots: functions to call after so many epochs, while the module is the average.
+            settings: all else that the result depends on, which tells checkpoints apart.
         """
         stepper, schedule, outcome = self.stepper, self.schedule, "interrupted"
         seed += int(self.before[0])
         checkpoint = None
         if checkpoints is not None:
             start = [*stepper.parameters, *self.batches.held_out, self.batches.data.weight]
-            settings = (self.recipe, self.batches.size, schedule.budget, seed)
+            settings = (settings, self.recipe, self.batches.size, schedule.budget, seed)
             checkpoint = Checkpoint(checkpoints, settings, start)
 
         def report(outcome: str | None) -> None:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lhcml.training import devices
+from lhcml.training.modules import declared
 
 MOMENTUM, MEMORY = 0.9, 0.99
 LONGEST_SIDE = 192  # a longer side of a matrix is not rotated: it would cost more than it gains
@@ -54,16 +55,14 @@ class _Basis:
 class Soap:
     """Updates a module in place, with no step that waits for the device.
 
-    Parameters named "weight" with two or more dimensions are stacks of matrices, which are
-    rotated and decayed. The others get plain Adam.
+    The parameters that it declares as matrices are rotated and decayed. The others get plain Adam.
     """
 
     def __init__(self, module: nn.Module) -> None:
         named = dict(module.named_parameters())
         self.parameters: list[Tensor] = list(named.values())
-        self.bases = [
-            _Basis(p) if p.ndim > 1 and "weight" in name else None for name, p in named.items()
-        ]
+        matrices = declared(module, "matrices")
+        self.bases = [_Basis(p) if name in matrices else None for name, p in named.items()]
         self.first = [torch.zeros_like(p) for p in self.parameters]
         self.second = [torch.zeros_like(p) for p in self.parameters]
         self.rate, self.shrink = torch.zeros(2, device=self.parameters[0].device)

@@ -75,6 +75,7 @@ class Stepper:
         """The held-out loss of the averaged weights, with the same noise each time."""
         held_out, device = self.batches.held_out, self.batches.device
         size = EVALUATION_BATCH if device.type == "cpu" else MOST_VALIDATION
+        size //= self.batches.data.cost
         devices.seed_noise(device, 0)
         with self.averaged():
             parts = zip(*(column.split(size) for column in held_out), strict=True)

@@ -1,0 +1,115 @@
+"""Which values a field takes: categories, counts, or reals with bounds and point masses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lhcml.phasespace.channels import MOST_ATOMS, MOST_CATEGORIES
+from lhcml.phasespace.cuts import STEP, lower_edge
+from lhcml.phasespace.domains import Categories, Interval
+from lhcml.phasespace.objects import STAND_INS
+
+MOST_COUNTS = 4096  # whole numbers that are listed although training lacked some
+MOST_LEVELS = 256  # distinct reals that may be categories
+RARE = 0.002  # of a field's values
+
+
+@dataclass(frozen=True)
+class Support:
+    """A field's atoms, which have probabilities, and whether it is smooth between two bounds."""
+
+    atoms: list[float]
+    smooth: bool = False
+    low: float | None = None
+    high: float | None = None
+
+    @classmethod
+    def of(cls, x: np.ndarray, dtype: str) -> "Support":
+        """Find it in all of a field's training values."""
+        values, counts = np.unique(x, return_counts=True)
+        novel = np.sum(counts == 1) / max(len(x), 1)  # Good and Turing's chance of a new value
+        whole = np.all(values == values.round())
+        if whole and (counted := _counts(values, counts, dtype)) is not None:
+            return cls(counted.tolist())
+        if whole and (novel < 0.2 or len(values) <= MOST_CATEGORIES):
+            return cls(values.tolist())
+        if novel < RARE and len(values) <= MOST_LEVELS:
+            return cls(values.tolist())
+        atoms = _atoms(values, counts)
+        rest = x[~np.isin(x, atoms)]
+        if not len(rest):
+            return cls(values.tolist())
+        bounds: list[float | None] = []
+        for sign in (1, -1):
+            edge = _bound(sign * rest[:: len(rest) // 10**6 + 1], (sign * rest).min(), sign * atoms)
+            if edge is not None and np.dtype(dtype).kind == "f":
+                edge = float(np.dtype(dtype).type(edge))  # so that rounding stays inside
+            bounds.append(None if edge is None else sign * edge + 0.0)
+        on_bounds = [edge for edge in bounds if edge is not None and (rest == edge).any()]
+        return cls([*atoms.tolist(), *on_bounds][:MOST_ATOMS], True, *bounds)
+
+    @property
+    def constant(self) -> bool:
+        """Whether the field has one value only, or none."""
+        return not self.smooth and len(self.atoms) < 2
+
+    def domain(self) -> Interval:
+        """The range of the field's channel."""
+        return (
+            Interval(self.low, self.high, atoms=self.atoms)
+            if self.smooth
+            else Categories(atoms=self.atoms)
+        )
+
+    def holds(self, x: Tensor) -> Tensor:
+        """Which of these values the field can take."""
+        inside = torch.isin(x, x.new_tensor(self.atoms))
+        if self.smooth:
+            far = STAND_INS["posinf"] / 2
+            inside |= x == x.clamp(
+                -far if self.low is None else self.low, far if self.high is None else self.high
+            )
+        return inside
+
+
+def _counts(values: np.ndarray, counts: np.ndarray, dtype: str) -> np.ndarray | None:
+    """For a count: its sentinels, and all whole numbers up to beyond its tail. Otherwise None.
+
+    A count has no gap but among its rarest values, whereas codes and bit masks do.
+    """
+    counted = (values >= 0) & (values < MOST_COUNTS)
+    own, rare = values[counted], counts[counted] <= max(RARE * counts.sum(), 3)
+    gaps = np.diff(own) > 1
+    in_gaps = counts[counted][1:][gaps].sum() / counts.sum()
+    if len(own) <= MOST_CATEGORIES or np.sum(~counted) > 2 or in_gaps > 0.05:
+        return None
+    if (gaps & ~rare[1:]).any() or not rare[-1]:
+        return None
+    top = min(1.25 * own[-1] + 2, np.iinfo(dtype).max if np.dtype(dtype).kind in "iu" else np.inf)
+    return np.union1d(values, np.arange(own[0], int(top) + 1))
+
+
+def _atoms(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """What is not finite; sentinels such as -999; and values far more frequent than their neighbours."""
+    special = abs(values) >= STAND_INS["posinf"]
+    (finite,) = np.nonzero(~special)
+    for _ in range(2):
+        for end, inner in ((0, 1), (-1, -2)):
+            if len(finite) > 10 and values[finite[end]] % 1 == 0:
+                gap = abs(values[finite[end]] - values[finite[inner]])
+                if gap > np.ptp(values[finite[2:-2]]):
+                    special[finite[end]], finite = True, np.delete(finite, end)
+    (frequent,) = np.nonzero(counts >= max(5, RARE * counts.sum() / 10))
+    near = np.median(counts[(frequent[:, None] + np.arange(-6, 7)) % len(counts)], 1)
+    spikes = frequent[counts[frequent] > 4 * near + 4 * np.sqrt(near) - 4]
+    order = [*np.flatnonzero(special), *spikes[np.argsort(-counts[spikes], kind="stable")]]
+    return values[list(dict.fromkeys(order))[:MOST_ATOMS]]
+
+
+def _bound(x: np.ndarray, least: float, atoms: np.ndarray) -> float | None:
+    """A lower bound: an edge in the density, or an atom, 0, ±1 or ±π just below all values."""
+    near = [a for a in (*atoms, -1.0, -np.pi) if 0 <= least - a < 0.1 * np.ptp(x)]
+    edge = lower_edge(np.append(x, least), STEP)
+    return max([*near, *[0.0] * int(least >= 0), *[edge] * (edge is not None)], default=None)  # type: ignore[type-var]
