@@ -19,7 +19,7 @@ _HOMES = {
     "compare": "evaluation.comparison",
     "concatenate": "events.joining",
     "cutflow": "events.cutflow",
-    "discformer": "studies.discformer",
+    "discformer": "tuning.discformer",
     "expected_limits": "classifiers.limits",
     "iterate": "formats.reading",
     "load": "models",
@@ -73,8 +73,8 @@ if TYPE_CHECKING:
     from lhcml.models import pretrained as pretrained
     from lhcml.phasespace.orders import Permutrain as Permutrain
     from lhcml.simulation.processes import simulate as simulate
-    from lhcml.studies.discformer import discformer as discformer
     from lhcml.studies.search import search_order as search_order
+    from lhcml.tuning.discformer import discformer as discformer
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ from lhcml.events.record import Events
 from lhcml.generators.channelled import Autoregressive
 from lhcml.generators.jetgpt import JetGPT
 from lhcml.generators.replicas import Bootstrap, trained_member
-from lhcml.studies.discformer import discformer
+from lhcml.tuning.discformer import discformer
 from lhcml.workers import Workers
 
 BAND_BINS, FEWEST_EXPECTED = 20, 10  # a bin counts where the training set would fill it so far

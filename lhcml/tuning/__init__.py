@@ -1,0 +1,1 @@
+"""Improving a generator: the search for an order of its channels, and DiscFormer."""
