@@ -10,7 +10,8 @@ from common import Bench, timed
 
 import lhcml
 from lhcml.datasets import HADRONIC_B, W_QUARK
-from lhcml.studies import LEADING_OBSERVABLES, measures
+from lhcml.studies import LEADING_OBSERVABLES
+from lhcml.tuning.measures import Scorer
 
 QUIET = {"progress": False}
 
@@ -59,10 +60,7 @@ def search(options):
             lhcml.JetGPT("thesis", order).fit(bench.train, steps=2000, seed=seed, **QUIET)
             for seed in (11, 12)
         ]
-        losses = [
-            measures.nll(measures.Trial(model, {}, None, bench.train, bench.test))
-            for model in models
-        ]
+        losses = [Scorer(model, bench.train, bench.test).nll() for model in models]
         show(order if isinstance(order, str) else "found", np.round(losses, 3))
 
 

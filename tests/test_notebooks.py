@@ -17,11 +17,11 @@ START = """
 from lhcml.classifiers import neural
 from lhcml.evaluation import scores
 from lhcml.generators import calibration, density
-from lhcml.studies import measures, search
+from lhcml.tuning import measures, order_search
 density.ACCEPTANCE_EVENTS, density.FEWEST_ACCEPTANCE_EVENTS = 2000, 16
 calibration.FEWEST_SAMPLED, calibration.DRAWS = 4000, 6
 scores.MOST_EVENTS = measures.FEWEST_SAMPLED = 3000
-neural.FEWEST_STEPS, search.FEWEST_STEPS, search.TEST_EVENTS = 20, 4, 1000
+neural.FEWEST_STEPS, order_search.FEWEST_STEPS, order_search.TEST_EVENTS = 20, 4, 1000
 import lhcml
 whole = lhcml.datasets.zjets = getattr(lhcml.datasets.zjets, "whole", lhcml.datasets.zjets)
 if {fewer}:

@@ -1,5 +1,7 @@
 """Other orders, permutrain, conditions and the order search."""
 
+import itertools
+
 import awkward as ak
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from scipy import stats
 
 import lhcml
 from lhcml.events.record import make_events
+from lhcml.tuning.candidates import ChannelParts, neighbours, structured_orders, topped_up
 
 
 @pytest.fixture(scope="module")
@@ -138,3 +141,19 @@ def test_the_search_ranks_whole_orders_with_a_named_one_in_the_final():
     assert final["AUC"].between(0.4, 1).all()
     with pytest.raises(ValueError, match="unknown measure"):
         lhcml.search_order(lhcml.JetGPT(), known_density(300, 0)[0], measure="beauty")
+
+
+def test_candidates_are_new_whole_orders_that_start_with_each_collection_together(random):
+    objects = {"j1": "jets", "j2": "jets", "FatJet1": "FatJet"}
+    channels = {
+        f"{quantity}_{label}": ChannelParts(quantity, label, collection)
+        for label, collection in objects.items()
+        for quantity in ("pt", "eta")
+    }
+    start = topped_up([tuple(channels)], 100, structured_orders(channels, random))
+    assert len(start) == 16  # 2 orders each of collections, quantities and jets, and 2 nestings
+    for order in start:
+        assert len(list(itertools.groupby(channels[name].collection for name in order))) == 2
+    moved = topped_up(start[:1], 10, neighbours(start, channels, random), start)
+    assert (len(moved), set(moved) & set(start)) == (10, {start[0]})
+    assert all(sorted(order) == sorted(channels) for order in start + moved)

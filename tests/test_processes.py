@@ -209,7 +209,7 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_dies(model, tmp_p
     assert_same(lhcml.read(paths), lhcml.read(local), 1e-4)
     assert len(set(lhcml.read(paths).muons.pt[:, 0].tolist())) == 1000
     fit = lhcml.studies.thesis.ORDERINGS.fits(
-        study.material, lhcml.studies.plans.Scale(200), "thesis"
+        study.data, lhcml.studies.design.Scale(200), "thesis"
     )[1]
     (label,) = study.add_live(fit, progress=False)
     there, here = study.runs.set_index("label").loc[label, "NLL"]

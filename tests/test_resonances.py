@@ -15,6 +15,7 @@ import lhcml
 from lhcml.classifiers.table import features_of
 from lhcml.events import record
 from lhcml.events.columns import FEATURES
+from lhcml.studies.resonances import asimov_significance
 
 
 def decay(parent, mass, masses, random):
@@ -124,6 +125,12 @@ def test_events_without_a_lepton_or_jets_are_in_the_cut_flow_and_get_no_score(re
     assert len(lhcml.resonance_table(events[~usable])) == 0
     with pytest.raises(ValueError, match="needs muons or electrons, jets and met"):
         lhcml.resonance_table(lhcml.datasets.zjets(4)[:5])
+
+
+def test_the_asimov_significance_has_the_known_limits():
+    assert asimov_significance(10, 1e4, 3e4) == pytest.approx(10 / np.sqrt(4e4), rel=1e-3)
+    known_background = np.sqrt(2 * (12 * np.log(12 / 2) - 10))
+    assert asimov_significance(10, 2, 1e-6) == pytest.approx(known_background, rel=1e-4)
 
 
 @pytest.fixture

@@ -11,9 +11,10 @@ import pandas as pd
 import pytest
 
 import lhcml
-from lhcml.studies import catalogue, fits, thesis
-from lhcml.studies.material import Material
-from lhcml.studies.plans import Claim, Scale
+from lhcml.studies import catalogue, thesis
+from lhcml.studies.data import StudyData
+from lhcml.studies.design import Claim, Scale
+from lhcml.studies.fits import Fit
 
 pytestmark = pytest.mark.usefixtures("rough_estimates")
 
@@ -21,23 +22,23 @@ pytestmark = pytest.mark.usefixtures("rough_estimates")
 @pytest.fixture
 def counted(monkeypatch):
     """A study of two quick fits, and the list of those carried out."""
-    plan, done = thesis.ORDERINGS, []
+    design, run_fit, done = thesis.ORDERINGS, Fit.run, []
 
     def two(*arguments):
         return [
             replace(fit, measures=("NLL",), observables="m_ll")
-            for fit in plan.fits(*arguments)[1:3]
+            for fit in design.fits(*arguments)[1:3]
         ]
 
-    def carry_out(job):
+    def counting(fit, *events):
         if len(done) == limit[0]:
             raise KeyboardInterrupt
-        done.append(job.fit.views[0].label)
-        return fits.carry_out(job)
+        done.append(fit.rows[0].label)
+        return run_fit(fit, *events)
 
     limit = [None]
-    monkeypatch.setitem(catalogue.PLANS, "orderings", replace(plan, fits=two))
-    monkeypatch.setattr("lhcml.studies.runner.carry_out", carry_out)
+    monkeypatch.setitem(catalogue.STUDIES, "orderings", replace(design, fits=two))
+    monkeypatch.setattr(Fit, "run", counting)
     return done, limit
 
 
@@ -75,7 +76,9 @@ def test_no_fit_is_repeated_and_none_is_stale(counted, three_jets, tmp_path):
     loaded = lhcml.studies.load(tmp_path / "study.json.gz")
     pd.testing.assert_frame_equal(loaded.table, study.table)
     with pytest.raises(ValueError, match="other events"):
-        _ = loaded.material
+        _ = loaded.data
+    with pytest.raises(ValueError, match="no whole study"):
+        lhcml.studies.load(next(tmp_path.glob("v1/*.json.gz")))
 
 
 def test_bad_study_files_and_requests(three_jets, tmp_path):
@@ -95,10 +98,8 @@ def test_bad_study_files_and_requests(three_jets, tmp_path):
 
 
 def test_the_thesis_scale_has_its_batch_and_epochs():
-    material = Material(
-        {"events": lhcml.concatenate(lhcml.datasets.zjets(n)[:300] for n in range(6))}
-    )
-    joint = thesis.JOINT.fits(material, Scale.of("thesis"), "thesis")
+    data = StudyData({"events": lhcml.concatenate(lhcml.datasets.zjets(n)[:300] for n in range(6))})
+    joint = thesis.JOINT.fits(data, Scale.of("thesis"), "thesis")
     assert [round(fit.epochs) for fit in joint] == [
         2200,
         500,
@@ -115,8 +116,8 @@ def test_the_thesis_scale_has_its_batch_and_epochs():
         1304,
     ]
     assert {fit.model.preset.recipe.batch for fit in joint} == {1024}
-    assert len(set(np.bincount(ak.num(material.training(joint[5].part).jets)))) == 1
-    quick = thesis.JOINT.fits(material, Scale.of("quick"), "thesis")
+    assert len(set(np.bincount(ak.num(data.events(joint[5].subset)[0].jets)))) == 1
+    quick = thesis.JOINT.fits(data, Scale.of("quick"), "thesis")
     assert quick[4].epochs / quick[5].epochs == pytest.approx(3.6)
 
 
@@ -142,14 +143,14 @@ def test_verdicts(first, margin, verdict):
     assert Claim("", "x", "a", "b", margin).judge(runs)[1] == verdict
 
 
-@pytest.mark.parametrize("name", catalogue.PLANS)
+@pytest.mark.parametrize("name", catalogue.STUDIES)
 def test_shipped_studies_are_whole_and_belong_to_the_shipped_events(name):
-    study, plan = lhcml.studies.shipped(name), catalogue.plan(name)
-    for preset in plan.presets:
-        planned = plan.fits(study.material, Scale.of(study.scale), preset)
-        assert study.labels(preset) == [view.label for fit in planned for view in fit.views]
+    study, design = lhcml.studies.shipped(name), catalogue.design_of(name)
+    for preset in design.presets:
+        planned = design.fits(study.data, Scale.of(study.scale), preset)
+        assert study.labels(preset) == [row.label for fit in planned for row in fit.rows]
     assert set(study.table["seeds"]) == {int(study.command.split()[-1])}
-    assert "not run" not in set(study.findings[plan.presets[0], "reproduces"])
+    assert "not run" not in set(study.findings[design.presets[0], "reproduces"])
 
 
 def test_the_order_widget_trains_stops_and_shows_errors():
@@ -188,3 +189,12 @@ def test_the_joint_widgets_explain_themselves():
     rows = study.explore("rows")
     rows.chosen.value = ("3 jets, 500 epochs", "5 jets, fair")
     assert "share their test events" in rows.message.value
+
+
+def test_the_scan_widget_offers_only_what_was_fitted():
+    widget = lhcml.studies.shipped("vaes").explore()
+    assert (len(widget.sliders["β"].options), len(widget.source.options)) == (8, 3)
+    widget.preset.value, widget.sample.value = "default", "stop"
+    widget.source.value = "learned density"
+    assert widget.rows() == ["stop, β = 0.4, learned density", "stop, α = 0.5, learned density"]
+    assert widget.message.value == ""

@@ -8,7 +8,7 @@ from scipy import stats
 
 import lhcml
 from lhcml.events.record import make_events, with_attrs
-from lhcml.studies.outlook import band_coverage
+from lhcml.studies.performance import band_coverage
 
 
 def jets_at(eta, weight=None, seed=0):

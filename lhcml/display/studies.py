@@ -11,13 +11,24 @@ from lhcml.display.live import LiveTraining
 from lhcml.display.panel import WIDE, Panel, errors_in, offer
 from lhcml.display.style import StyledFigure
 from lhcml.phasespace import orders
-from lhcml.studies import thesis
-from lhcml.studies.fits import Fit, View
-from lhcml.studies.plans import Scale
+from lhcml.studies import thesis, vaes
+from lhcml.studies.design import Scale
+from lhcml.studies.fits import Fit, Row
 from lhcml.studies.study import Study
 from lhcml.training.loop import Callback
 
 LOSSES = "training loss"
+OBJECTS = {
+    "leading jet": "_j1",
+    "second jet": "_j2",
+    "fourth jet": "_j4",
+    "b-jet": "_btag1",
+    "electron": "_e1",
+    "muon": "_l1",
+    "photon": "_a1",
+    "missing momentum": "_met",
+    "anything": "",
+}
 
 
 class StudyPanel(Panel):
@@ -48,16 +59,12 @@ class StudyPanel(Panel):
     def draw(self) -> tuple[StyledFigure, pd.DataFrame]:
         """The rows' histograms or loss curves."""
         study, rows, preset = self.study, self.rows(), self.preset.value
-        offer(
-            self.observable,
-            self.offered([*study.observables(rows, preset), LOSSES]),
-            self.first_observable,
-        )
-        figure = (
-            study.plot_losses(rows, preset)
-            if self.observable.value == LOSSES
-            else study.plot(self.observable.value, rows, preset, self.log_scale.value)
-        )
+        names = self.offered([*study.observables(rows, preset), LOSSES])
+        offer(self.observable, names, self.first_observable)
+        if self.observable.value == LOSSES:
+            figure = study.plot_losses(rows, preset)
+        else:
+            figure = study.plot(self.observable.value, rows, preset, self.log_scale.value)
         return figure, study.summary(rows, preset)
 
 
@@ -82,17 +89,21 @@ class TrainingPanel(StudyPanel):
     def _train(self, progress: Callback) -> None:
         fit, share = self.fit(Scale.of(self.study.scale)), self.budget.value
         number = 1 + sum(result["origin"] == "live" for result in self.study.results)
-        label = f"#{number}: {fit.views[0].label}" + ("" if share == 100 else f", {share}% budget")
-        fit = replace(fit, epochs=fit.epochs * share / 100, views=(View(label),))
+        label = f"#{number}: {fit.rows[0].label}" + ("" if share == 100 else f", {share}% budget")
+        fit = replace(fit, epochs=fit.epochs * share / 100, rows=(Row(label),))
         self.trained(self.study.add_live(fit, progress)[0])
 
 
 class Rows(StudyPanel):
     """Any rows side by side."""
 
-    def __init__(self, study: Study) -> None:
-        self.chosen = _row_list(study)
-        super().__init__(study, [self.chosen])
+    def __init__(self, study: Study, extras: Sequence[widgets.Widget] = ()) -> None:
+        labels = study.labels(study.presets[0])
+        main = [label for label in labels if "," not in label][:3] or labels[:1]
+        self.chosen = widgets.SelectMultiple(
+            description="Rows", options=labels, value=main, rows=8, layout=WIDE
+        )
+        super().__init__(study, [self.chosen], extras)
 
     def rows(self) -> list[str]:
         """The chosen rows."""
@@ -100,42 +111,26 @@ class Rows(StudyPanel):
         return list(self.chosen.value)
 
 
-def _row_list(study: Study) -> widgets.SelectMultiple:
-    labels = study.labels(study.presets[0])
-    main = [label for label in labels if "," not in label][:3] or labels[:1]
-    return widgets.SelectMultiple(
-        description="Rows", options=labels, value=main, rows=8, layout=WIDE
-    )
-
-
-class Orders(TrainingPanel):
+class Orders(Rows, TrainingPanel):
     """Orders side by side, and one to edit and train."""
 
     def __init__(self, study: Study) -> None:
-        self.chosen = _row_list(study)
         self.base = widgets.Dropdown(description="Start from", options=orders.NAMED_ORDERS)
         self.order = widgets.Textarea(description="Order", rows=4, layout=WIDE)
-        super().__init__(study, [self.chosen], [self.base, self.order])
+        super().__init__(study, [self.base, self.order])
         for control in (self.base, self.preset):
             control.observe(self._spell_out, "value")
         self._spell_out()
 
     def _spell_out(self, _: object = None) -> None:
         with errors_in(self.training.message):
-            names = thesis.channels(self.study.material, self.preset.value, self.base.value)
+            names = thesis.channels(self.study.data, self.preset.value, self.base.value)
             self.order.value = ", ".join(names)
-
-    def rows(self) -> list[str]:
-        """The chosen rows."""
-        offer(self.chosen, self.study.labels(self.preset.value))
-        return list(self.chosen.value)
 
     def fit(self, scale: Scale) -> Fit:
         """The order as typed."""
         order = re.findall(r"\w+", self.order.value)
-        return thesis.ordered_fit(
-            self.study.material, scale, self.preset.value, order, View("my order")
-        )
+        return thesis.ordered_fit(self.study.data, scale, self.preset.value, order, Row("my order"))
 
     def trained(self, label: str) -> None:
         """Add the new row to the chosen ones."""
@@ -189,8 +184,59 @@ class Supporting(TrainingPanel):
 
     def fit(self, scale: Scale) -> Fit:
         """The ticked set at the fair budget."""
-        return thesis.joint_fit(self.study.material, scale, self.preset.value, self._jets())
+        return thesis.joint_fit(self.study.data, scale, self.preset.value, self._jets())
 
     def trained(self, label: str) -> None:
         """The new row shows while its set is ticked."""
         self.redraw()
+
+
+class Scans(StudyPanel):
+    """A β-VAE and an α-VAE from the scans, from one source of codes."""
+
+    first_observable = "e_j1"
+
+    def __init__(self, study: Study) -> None:
+        self.sample = widgets.Dropdown(description="Events", options=list(study.checksums))
+        self.object = widgets.Dropdown(description="Object", options=OBJECTS)
+        self.sliders = {
+            kind: widgets.SelectionSlider(
+                description=kind, options=[value], continuous_update=False
+            )
+            for kind, value in vaes.USUAL[study.presets[0]].items()
+        }
+        self.source = widgets.RadioButtons(description="Codes", layout=WIDE)
+        super().__init__(study, [self.object, self.sample, *self.sliders.values(), self.source])
+
+    def rows(self) -> list[str]:
+        """The two models that the sliders point at."""
+        preset, sample = self.preset.value, self.sample.value
+        sources = {vaes.SOURCES[name]: name for name in vaes.sources(preset)}
+        offer(self.source, list(sources))
+        for kind, slider in self.sliders.items():
+            offer(slider, vaes.scanned(preset, sample, kind), vaes.USUAL[preset][kind])
+        return [
+            vaes.label(sample, kind, x.value, sources[self.source.value])
+            for kind, x in self.sliders.items()
+        ]
+
+    def offered(self, names: list[str]) -> list[str]:
+        """The chosen object's observables."""
+        return [name for name in names if name.endswith(self.object.value) or name == LOSSES]
+
+
+# The first is each study's usual one.
+VIEWS = {
+    "orderings": {"orders": Orders, "rows": Rows, "epochs": Epochs},
+    "permutrain": {"rows": Rows, "orders": Orders, "epochs": Epochs},
+    "joint": {"supporting": Supporting, "rows": Rows},
+    "vaes": {"scans": Scans, "rows": Rows},
+}
+
+
+def widget_for(study: Study, view: str | None) -> StudyPanel:
+    """The named widget, or the study's usual one."""
+    views = VIEWS[study.name]
+    if view is not None and view not in views:
+        raise ValueError(f"this study has no view {view!r}; it has {', '.join(views)}")
+    return views[view or next(iter(views))](study)

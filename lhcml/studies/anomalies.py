@@ -47,10 +47,8 @@ def search_anomalies(
     }
     if all("met" in events.fields for events in sides):
         scores["MET cut"] = [np.asarray(events.met.pt) for events in sides]
-    label, weight = (
-        np.repeat([0, 1], list(map(len, sides))),
-        np.concatenate(list(map(record.weights, sides))),
-    )
+    label = np.repeat([0, 1], list(map(len, sides)))
+    weight = np.concatenate(list(map(record.weights, sides)))
     ratio = np.concatenate(list(map(oversampling, sides)))
     return AnomalySearch(
         {name: Scored.of(np.concatenate(x), label, weight, ratio) for name, x in scores.items()}

@@ -1,94 +1,43 @@
 """Part I of the paper: classifiers side by side for each mass, their scans, and interpolation."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from tqdm.auto import tqdm
 
 from lhcml.classifiers import metrics
 from lhcml.classifiers.base import Classifier
 from lhcml.classifiers.catalogue import CLASSIFIERS, classifier
-from lhcml.classifiers.metrics import Scored
-from lhcml.classifiers.neural import ParameterisedNetwork, SimpleNetwork
 from lhcml.classifiers.table import at_mass, signal_masses, with_whole_yield
-from lhcml.classifiers.trees import BoostedTrees
 from lhcml.events.columns import MASSES
-from lhcml.workers import Workers
+from lhcml.studies.classifier_fits import MOST_SCORED, Result, Results, fit_all, rows_at
 
 if TYPE_CHECKING:
     from ipywidgets import Widget
 
     from lhcml.display.style import StyledFigure
 
-# The paper's Table 1, on HEPMASS: accuracy, κ and F1 at each of MASSES.
-_NN = [
-    (0.663, 0.326, 0.679),
-    (0.850, 0.699, 0.855),
-    (0.914, 0.829, 0.915),
-    (0.941, 0.882, 0.942),
-    (0.958, 0.916, 0.958),
-]
+# The paper's Table 1, on HEPMASS, at each of MASSES. It gives only the better of its networks.
 PAPER = {
-    "random-forest": [
-        (0.787, 0.574, 0.756),
-        (0.851, 0.700, 0.841),
-        (0.895, 0.790, 0.891),
-        (0.925, 0.849, 0.923),
-        (0.946, 0.892, 0.946),
-    ],
-    "adaboost": [
-        (0.819, 0.638, 0.785),
-        (0.852, 0.704, 0.837),
-        (0.889, 0.779, 0.882),
-        (0.922, 0.844, 0.919),
-        (0.944, 0.888, 0.942),
-    ],
-    "deep-nn": _NN,  # the paper gives its better network only
+    ("random-forest", "accuracy"): (0.787, 0.851, 0.895, 0.925, 0.946),
+    ("random-forest", "κ"): (0.574, 0.700, 0.790, 0.849, 0.892),
+    ("random-forest", "F1"): (0.756, 0.841, 0.891, 0.923, 0.946),
+    ("adaboost", "accuracy"): (0.819, 0.852, 0.889, 0.922, 0.944),
+    ("adaboost", "κ"): (0.638, 0.704, 0.779, 0.844, 0.888),
+    ("adaboost", "F1"): (0.785, 0.837, 0.882, 0.919, 0.942),
+    ("deep-nn", "accuracy"): (0.663, 0.850, 0.914, 0.941, 0.958),
+    ("deep-nn", "κ"): (0.326, 0.699, 0.829, 0.882, 0.916),
+    ("deep-nn", "F1"): (0.679, 0.855, 0.915, 0.942, 0.958),
 }
-MOST_SCORED = 200_000  # rows of each class and mass
 
 
-@dataclass(frozen=True)
-class Result:
-    """One method at one mass: its scores on training and test rows, and its training time."""
-
-    train: Scored
-    test: Scored
-    seconds: float
-
-
-def _thinned(table: pd.DataFrame, most: int | None) -> pd.DataFrame:
-    """At most so many rows of each class and signal mass, which keep their total weight."""
-    if most is None:
-        return table
-    groups = table.groupby(table["mass"] * table["label"], sort=False)["weight"]
-    kept = table[groups.cumcount() < most]
-    now = kept.groupby(kept["mass"] * kept["label"])["weight"].transform("sum")
-    return kept.assign(weight=kept["weight"] * groups.transform("sum")[kept.index] / now)
-
-
-def _run(
-    job: tuple[str, Classifier, pd.DataFrame, dict[float, pd.DataFrame]],
-) -> dict[float, Result]:
-    _, model, train, tests = job
-    start = time.perf_counter()
-    model.fit(train)
-    seconds, known = time.perf_counter() - start, signal_masses(train)
-    return {
-        mass: Result(
-            Scored.by(
-                model, _thinned(at_mass(train, mass), MOST_SCORED) if mass in known else test
-            ),
-            Scored.by(model, test),
-            seconds,
-        )
-        for mass, test in tests.items()
-    }
+def asimov_significance(s: float, b: float, variance: float) -> float:
+    """The median discovery significance of s events over a background b of this variance."""
+    q = (s + b) * np.log((s + b) * (b + variance) / (b**2 + (s + b) * variance))
+    q -= b**2 / variance * np.log1p(variance * s / (b * (b + variance)))
+    return np.sqrt(max(2 * q, 0))
 
 
 @dataclass(repr=False)
@@ -100,7 +49,7 @@ class ClassifierComparison:
     rows: int | None
     workers: int | None = None
     progress: bool = True
-    results: dict[tuple[str, float], Result] = field(default_factory=dict)
+    results: Results = field(default_factory=dict)
 
     @property
     def masses(self) -> list[float]:
@@ -114,36 +63,13 @@ class ClassifierComparison:
 
     def test_rows(self, mass: float) -> pd.DataFrame:
         """The held-out rows that a mass is judged on."""
-        return _thinned(at_mass(self.test, mass), MOST_SCORED)
+        return rows_at(self.test, mass, MOST_SCORED)
 
-    def _trained(
-        self,
-        models: Mapping[str, Classifier],
-        masses: Sequence[float],
-        without: Iterable[str] = (),
-        train: pd.DataFrame | None = None,
-    ) -> dict[tuple[str, float], Result]:
-        train = (self.train if train is None else train).drop(columns=list(without))
-        tests, jobs = {mass: self.test_rows(mass) for mass in masses}, []
-        for name, model in models.items():
-            if isinstance(model, ParameterisedNetwork):
-                jobs.append((name, clone(model), train, tests))
-                continue
-            most = None if isinstance(model, SimpleNetwork | BoostedTrees) else self.rows
-            jobs += [
-                (name, clone(model), _thinned(at_mass(train, m), most), {m: tests[m]})
-                for m in masses
-            ]
-        with Workers(self.workers) as pool:
-            done = map(_run, jobs) if len(jobs) == 1 else pool.in_order(_run, jobs)
-            bar = tqdm(
-                done, total=len(jobs), unit=" fits", disable=not self.progress or len(jobs) == 1
-            )
-            return {
-                (job[0], mass): x
-                for each, job in zip(bar, jobs, strict=True)
-                for mass, x in each.items()
-            }
+    def _fit(
+        self, models: Mapping[str, Classifier], masses: Sequence[float], train: pd.DataFrame
+    ) -> Results:
+        tests = {mass: self.test_rows(mass) for mass in masses}
+        return fit_all(models, train, tests, self.rows, self.workers, self.progress)
 
     def add(
         self,
@@ -152,7 +78,8 @@ class ClassifierComparison:
         without: Iterable[str] = (),
     ) -> None:
         """Train more methods, by name: at some masses only, or without some features."""
-        self.results |= self._trained(models, masses or self.masses, without)
+        train = self.train.drop(columns=list(without))
+        self.results |= self._fit(models, masses or self.masses, train)
 
     def result(self, method: str, mass: float) -> Result:
         """One method's scores at one mass."""
@@ -172,25 +99,25 @@ class ClassifierComparison:
         rows = {}
         for (method, mass), result in self.results.items():
             row = result.test.metrics() | metrics.overtraining(result.train, result.test)
-            published = dict(zip(MASSES, PAPER.get(method, ()), strict=False)).get(
-                mass, [np.nan] * 3
-            )  # type: ignore[call-overload]
-            paper = {
-                f"paper's {name}": x for name, x in zip(metrics.METRICS, published, strict=False)
-            }
-            rows[mass, method] = row | {"seconds": result.seconds} | paper
+            rows[mass, method] = row | {"seconds": result.seconds}
+            for name in ("accuracy", "κ", "F1"):
+                published = dict[float, float](
+                    zip(MASSES, PAPER.get((method, name), ()), strict=False)
+                )
+                rows[mass, method][f"paper's {name}"] = published.get(mass, np.nan)
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["mass", "method"])
         return table.sort_index(level=0, sort_remaining=False, kind="stable")
 
     def scan(self, method: str, mass: float, **grid: Sequence[Any]) -> pd.DataFrame:
         """Vary each named parameter in turn, as in `scan("adaboost", 750, max_depth=[1, 3])`."""
-        settings = {
-            f"{name}={value}": {name: value} for name, values in grid.items() for value in values
+        models = {
+            f"{name}={value}": classifier(method, **{name: value})
+            for name, values in grid.items()
+            for value in values
         }
-        models = {label: classifier(method, **setting) for label, setting in settings.items()}
         rows = {
             label: {"training AUC": x.train.auc(), **x.test.metrics(), "seconds": x.seconds}
-            for (label, _), x in self._trained(models, [mass]).items()
+            for (label, _), x in self._fit(models, [mass], self.train).items()
         }
         columns = ["training AUC", "AUC", "AUC error", "accuracy", "seconds"]
         return pd.DataFrame.from_dict(rows, orient="index")[columns]
@@ -200,29 +127,22 @@ class ClassifierComparison:
         if mass not in self.masses[1:-1]:
             raise ValueError(f"only an inner mass can be left out: one of {self.masses[1:-1]}")
         rest = self.train[(self.train["label"] == 0) | (self.train["mass"] != mass)]
-        (left_out,) = self._trained({method: classifier(method)}, [mass], train=rest).values()
-        both = {"trained on": self.result(method, mass).test, "left out": left_out.test}
-        areas = pd.Series(
-            {name: scored.auc() for name, scored in both.items()}, name=f"AUC at {mass:g} GeV"
-        )
-        areas["lost"] = areas["trained on"] - areas["left out"]
-        return areas
+        (left_out,) = self._fit({method: classifier(method)}, [mass], rest).values()
+        trained, untrained = self.result(method, mass).test.auc(), left_out.test.auc()
+        areas = {"trained on": trained, "left out": untrained, "lost": trained - untrained}
+        return pd.Series(areas, name=f"AUC at {mass:g} GeV")
 
     def importance(self, mass: float, method: str = "bdt") -> pd.DataFrame:
         """The AUC that a method loses when each feature is shuffled."""
-        return metrics.importance(
-            classifier(method).fit(at_mass(self.train, mass)), self.test_rows(mass)
-        )
+        model = classifier(method).fit(at_mass(self.train, mass))
+        return metrics.importance(model, self.test_rows(mass))
 
     def plot_roc(self, mass: float, methods: Sequence[str] | None = None) -> "StyledFigure":
         """Background rejection against signal efficiency."""
         from lhcml.display.classifier_plots import roc_figure
 
-        methods = (
-            [name for name in self.methods if (name, mass) in self.results]
-            if methods is None
-            else methods
-        )
+        if methods is None:
+            methods = [name for name in self.methods if (name, mass) in self.results]
         return roc_figure({name: self.result(name, mass).test for name in methods}, f"{mass:g} GeV")
 
     def plot_scores(self, mass: float, method: str) -> "StyledFigure":
@@ -248,29 +168,18 @@ class ClassifierComparison:
         """
         scored = self.result(method, mass).test
         efficiency = np.array(scored.passing(threshold))
-        whole = pd.concat(
-            [
-                with_whole_yield(at_mass(part, mass)[["label", "weight"]])
-                for part in (self.train, self.test)
-            ]
-        )
+        parts = (at_mass(part, mass)[["label", "weight"]] for part in (self.train, self.test))
+        whole = pd.concat(map(with_whole_yield, parts))
         totals = luminosity * np.bincount(whole["label"], whole["weight"]) * [1, cross_section]
-        (b, s), rows = totals * efficiency, ~scored.signal & (scored.score > threshold)
-        passed = scored.weight[rows]
-        significance = np.nan
+        (b, s), significance = totals * efficiency, np.nan
         if b > 0 and s >= 0:
-            variance = passed**2 @ (1 + scored.oversampling[rows])
-            v = b**2 * (uncertainty**2 + variance / passed.sum() ** 2)
-            q = (s + b) * np.log((s + b) * (b + v) / (b**2 + (s + b) * v))
-            significance = np.sqrt(max(2 * (q - b**2 / v * np.log1p(v * s / (b * (b + v)))), 0))
-        columns = {
-            "called background": 1 - efficiency,
-            "called signal": efficiency,
-            "yield": [b, s],
-        }
-        return pd.DataFrame(
-            columns | {"significance": [np.nan, significance]}, ["background", "signal"]
-        )
+            rows = ~scored.signal & (scored.score > threshold)
+            passed = scored.weight[rows]
+            statistical = passed**2 @ (1 + scored.oversampling[rows]) / passed.sum() ** 2
+            significance = asimov_significance(s, b, b**2 * (uncertainty**2 + statistical))
+        columns = {"called background": 1 - efficiency, "called signal": efficiency}
+        columns |= {"yield": totals * efficiency, "significance": np.array([np.nan, significance])}
+        return pd.DataFrame(columns, ["background", "signal"])
 
     def explore(self, view: str = "curves") -> "Widget":
         """A widget: ROC "curves" and scores, a "threshold" to move, or a method to "retrain"."""
@@ -307,13 +216,11 @@ def compare_classifiers(
         raise ValueError("the table has only one class; it needs signal and background")
     if not 0 < test < 1:
         raise ValueError(f"test must be a share between 0 and 1, not {test}")
-    table = table.assign(weight=table.get("weight", 1.0)).sample(
-        frac=1, random_state=seed, ignore_index=True
-    )
+    table = table.assign(weight=table.get("weight", 1.0))
+    table = table.sample(frac=1, random_state=seed, ignore_index=True)
     size = round(test * len(table))
     comparison = ClassifierComparison(table[size:], table[:size], rows, workers, progress)
-    names = [methods] if isinstance(methods, str) else methods
-    comparison.add(
-        names if isinstance(names, Mapping) else {name: classifier(name) for name in names}
-    )
+    if not isinstance(methods, Mapping):
+        methods = {x: classifier(x) for x in ([methods] if isinstance(methods, str) else methods)}
+    comparison.add(methods)
     return comparison

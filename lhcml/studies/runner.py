@@ -1,21 +1,19 @@
 """Running a study's fits side by side, and keeping each result under its settings and data."""
 
+import operator
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from lhcml import shipped as package
 from lhcml.events.record import Events, require_usable
 from lhcml.formats import study_file
 from lhcml.formats.atomic import PathLike
-from lhcml.studies import catalogue
-from lhcml.studies.fits import Job, carry_out, reference_of
-from lhcml.studies.material import fingerprint
-from lhcml.studies.plans import Scale
+from lhcml.studies.catalogue import design_of
+from lhcml.studies.design import Scale
 from lhcml.studies.study import Study
 from lhcml.workers import Workers
 
@@ -46,57 +44,40 @@ def run(
         executor: runs the fits instead of local processes; Dask's, for one.
         progress: whether to show a progress bar.
     """
-    plan, size = catalogue.plan(name), Scale.of(scale)
-    presets = [presets] if isinstance(presets, str) else presets or plan.presets
+    design, size = design_of(name), Scale.of(scale)
+    presets = [presets] if isinstance(presets, str) else presets or design.presets
     if seeds < 1:
         raise ValueError(f"seeds must be 1 or more, not {seeds}")
     if events is not None:
         require_usable(events)
     command = f"lhcml study {name} --scale {scale} --seeds {seeds}"
-    command += "".join(f" --preset {preset}" for preset in presets if presets != plan.presets)
-    data = {key: fingerprint(x) for key, x in catalogue.samples(name, events).items()}
-    study = Study(name, scale, command, data, events=events)
-    training, test = cache(study.material.training), cache(study.material.test)
-    fits = [fit for preset in presets for fit in plan.fits(study.material, size, preset)]
-    jobs = [
-        Job(replace(fit, seed=seed), training(fit.part), test(fit.part))
-        for seed in range(seeds)
-        for fit in fits
-    ]
-    home = Path(folder).expanduser() / f"v{study_file.FORMAT_VERSION}"
+    command += "".join(f" --preset {preset}" for preset in presets if presets != design.presets)
+    data, home = design.data(events), Path(folder).expanduser() / f"v{study_file.FORMAT_VERSION}"
+    planned = [fit for preset in presets for fit in design.fits(data, size, preset)]
+    fits = [replace(fit, seed=seed) for seed in range(seeds) for fit in planned]
+    events_of = cache(data.events)
+    paths = [home / f"{fit.key(*events_of(fit.subset))}.json.gz" for fit in fits]
+    waiting = {
+        partial(fit.run, *events_of(fit.subset)): path
+        for fit, path in zip(fits, paths, strict=True)
+        if not path.exists()
+    }
     home.mkdir(parents=True, exist_ok=True)
-    paths = {id(job): home / f"{job.key()}.json.gz" for job in jobs}
-    waiting = [job for job in jobs if not paths[id(job)].exists()]
     if fits[0].model.device.type != "cpu" and executor is None:
         workers = workers or 1
-    done = len(jobs) - len(waiting)
+    done = len(fits) - len(waiting)
     with (
         Workers(workers, executor) as pool,
-        tqdm(desc=name, total=len(jobs), initial=done, unit=" fits", disable=not progress) as bar,
+        tqdm(desc=name, total=len(fits), initial=done, unit=" fits", disable=not progress) as bar,
     ):
-        for job, result in pool.as_done(carry_out, waiting):
+        for job, result in pool.as_done(operator.call, waiting):
             if result.pop("interrupted"):  # Ctrl-C reached the worker: this is no finished fit
                 raise KeyboardInterrupt
-            study_file.write(paths[id(job)], result)
+            study_file.write(waiting[job], result)
             bar.update()
-    for job in jobs:
-        study.results.append(study_file.read(paths[id(job)]) | {"origin": "run here"})
-        if job.fit.part.reference not in study.references:
-            study.references[job.fit.part.reference] = reference_of(job)
-    return study
-
-
-def load(path: PathLike) -> Study:
-    """The study that `Study.save` or `lhcml study --output` wrote."""
-    try:
-        return Study(**study_file.read(path))
-    except TypeError as error:
-        raise ValueError(f"{path} holds no whole study; it may be a single fit's result") from error
-
-
-def shipped(name: str) -> Study:
-    """The results of a long run that come with lhcml. `.command` repeats it."""
-    catalogue.plan(name)
-    study = load(package.folder("data") / "studies" / f"{name}.json.gz")
-    study.results = [result | {"origin": "shipped"} for result in study.results]
-    return study
+    references = {}
+    for fit in planned:
+        if fit.subset.reference not in references:
+            references[fit.subset.reference] = fit.reference_histograms(events_of(fit.subset)[1])
+    results = [study_file.read(path) | {"origin": "run here"} for path in paths]
+    return Study(name, scale, command, data.checksums, references, results, events)

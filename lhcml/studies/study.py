@@ -1,7 +1,9 @@
 """A study's results: scores over seeds, histograms, loss curves and verdicts."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +15,21 @@ from lhcml.evaluation.observables import Observable
 from lhcml.events.record import Events
 from lhcml.formats import study_file
 from lhcml.formats.atomic import PathLike
-from lhcml.studies import catalogue
-from lhcml.studies.fits import Fit, Job, carry_out
-from lhcml.studies.material import Material, fingerprint
-from lhcml.studies.plans import with_spread
+from lhcml.shipped import folder
+from lhcml.studies.catalogue import design_of
+from lhcml.studies.data import StudyData
+from lhcml.studies.design import with_spread
+from lhcml.studies.fits import Fit
 from lhcml.training.loop import Callback, History
 
 if TYPE_CHECKING:
     from ipywidgets import Widget
 
     from lhcml.display.style import StyledFigure
+
+# A study file's keys, and the attribute that each holds.
+FILE_KEYS = {key: key for key in ("name", "scale", "command", "references", "results")}
+FILE_KEYS["data"] = "checksums"
 
 
 @dataclass(repr=False)
@@ -32,27 +39,26 @@ class Study:
     name: str
     scale: str | int
     command: str
-    data: dict[str, str]  # the samples' fingerprints
-    references: dict[str, dict[str, Any]] = field(default_factory=dict)
-    results: list[dict[str, Any]] = field(default_factory=list)
+    checksums: dict[str, str]  # of the samples
+    references: dict[str, dict[str, Any]]  # the test events' histograms
+    results: list[dict[str, Any]]  # from `Fit.run`
     events: Events | None = None  # the user's own, which no file keeps
 
     @cached_property
-    def material(self) -> Material:
+    def data(self) -> StudyData:
         """The study's events."""
-        samples = catalogue.samples(self.name, self.events)
-        if {name: fingerprint(events) for name, events in samples.items()} != self.data:
+        data = design_of(self.name).data(self.events)
+        if data.checksums != self.checksums:
             raise ValueError("the study was run on other events: set study.events to those")
-        return Material(samples)
+        return data
 
     def add_live(self, fit: Fit, progress: Callback | bool = True) -> list[str]:
         """Train one more fit in this process, and return the labels of its rows."""
-        job = Job(fit, self.material.training(fit.part), self.material.test(fit.part))
-        stored = self.references.get(fit.part.reference)
-        result: dict[str, Any] = carry_out(job, progress, stored) | {"origin": "live"}
+        train, test = self.data.events(fit.subset)
+        result = fit.run(train, test, progress, self.references.get(fit.subset.reference))
         if result.pop("interrupted"):
             result["views"] = {f"{label}, stopped": x for label, x in result["views"].items()}
-        self.results.append(result)
+        self.results.append(result | {"origin": "live"})
         return list(result["views"])
 
     @property
@@ -98,17 +104,10 @@ class Study:
     @property
     def findings(self) -> pd.DataFrame:
         """The source's claims, our figures, and whether they bear them out, for each preset."""
-        runs, columns = self.runs, ("figures", "reproduces")
-        rows = {
-            claim.text: {
-                (preset, column): entry
-                for preset in self.presets
-                for column, entry in zip(
-                    columns, claim.judge(runs[runs["preset"] == preset]), strict=True
-                )
-            }
-            for claim in catalogue.plan(self.name).claims
-        }
+        runs, rows = self.runs, defaultdict[str, dict[tuple[str, str], str]](dict)
+        for claim, preset in itertools.product(design_of(self.name).claims, self.presets):
+            figures, verdict = claim.judge(runs[runs["preset"] == preset])
+            rows[claim.text] |= {(preset, "figures"): figures, (preset, "reproduces"): verdict}
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def _results(self, label: str, preset: str | None) -> list[dict[str, Any]]:
@@ -178,25 +177,34 @@ class Study:
         from lhcml.display.curves import losses_figure
 
         self.observables(labels, preset)
-        return losses_figure(
-            {
-                self._legend(label, preset): [
-                    History(**r["history"]) for r in self._results(label, preset)
-                ]
-                for label in labels
-            }
-        )
+        fits = {self._legend(label, preset): self._results(label, preset) for label in labels}
+        return losses_figure({k: [History(**x["history"]) for x in fits[k]] for k in fits})
 
     def explore(self, view: str | None = None) -> "Widget":
         """A widget: "rows", "orders", "epochs", "supporting" or "scans"; by default the usual."""
-        from lhcml.display.views import widget_for
+        from lhcml.display.studies import widget_for
 
         return widget_for(self, view)
 
     def save(self, path: PathLike) -> None:
         """Write one file, which `lhcml.studies.load` opens."""
-        kept = ("name", "scale", "command", "data", "references", "results")
-        study_file.write(path, {name: getattr(self, name) for name in kept})
+        study_file.write(path, {key: getattr(self, name) for key, name in FILE_KEYS.items()})
 
     def __repr__(self) -> str:
         return f"Study({self.name}, {len(self.results)} fits, from `{self.command}`)"
+
+
+def load(path: PathLike) -> Study:
+    """The study that `Study.save` or `lhcml study --output` wrote."""
+    stored = study_file.read(path)
+    if not FILE_KEYS.keys() <= stored.keys():
+        raise ValueError(f"{path} holds no whole study; it may be a single fit's result")
+    return Study(**{name: stored[key] for key, name in FILE_KEYS.items()})
+
+
+def shipped(name: str) -> Study:
+    """The results of a long run that come with lhcml. `.command` repeats it."""
+    design_of(name)
+    study = load(folder("data") / "studies" / f"{name}.json.gz")
+    study.results = [result | {"origin": "shipped"} for result in study.results]
+    return study

@@ -1,8 +1,10 @@
-"""The thesis's outlook, measured: calibration, DiscFormer against reweighting, and scaling."""
+"""Generators measured beyond the papers: error bands, corrections, and cost by multiplicity."""
 
 import copy
+import itertools
+import operator
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,23 +17,23 @@ from lhcml.evaluation.comparison import compare
 from lhcml.evaluation.reweighting import reweight, unweight
 from lhcml.events import record
 from lhcml.events.record import Events
-from lhcml.generators.channelled import Autoregressive
 from lhcml.generators.jetgpt import JetGPT
-from lhcml.generators.replicas import Bootstrap, trained_member
+from lhcml.generators.replicas import bootstrap
+from lhcml.generators.twofold import TwoFoldGPT
 from lhcml.tuning.discformer import discformer
 from lhcml.workers import Workers
 
 BAND_BINS, FEWEST_EXPECTED = 20, 10  # a bin counts where the training set would fill it so far
 REPLICAS, MEMBERS = 20, 6
 BAND_OBSERVABLES = r"(pt|eta|m|y)_\w+|dr_j._j.|dr_l1_l2"
+Transformer = JetGPT | TwoFoldGPT
 
 
-def _table(
-    run: Callable[[Any], dict[str, Any]], jobs: Iterable[Any], workers: int | None
-) -> pd.DataFrame:
-    jobs = list(jobs)
+def _table(jobs: Sequence[Callable[[], dict[str, Any]]], workers: int | None) -> pd.DataFrame:
+    """One row from each job."""
     with Workers(workers) as pool:
-        return pd.DataFrame(list(tqdm(pool.in_order(run, jobs), total=len(jobs), disable=None)))
+        rows = pool.in_order(operator.call, jobs)
+        return pd.DataFrame(list(tqdm(rows, total=len(jobs), disable=None)))
 
 
 def band_coverage(generated: Events, truth: Events, trained_on: int) -> tuple[float, float]:
@@ -48,27 +50,20 @@ def band_coverage(generated: Events, truth: Events, trained_on: int) -> tuple[fl
     return float(np.mean(covered)), float(np.median(widths))
 
 
-def _covered(truth: Events, budget: dict[str, Any], job: tuple[str, Events, int]) -> dict[str, Any]:
-    method, train, seed = job
+def _calibration_row(
+    method: str, train: Events, truth: Events, seed: int, budget: dict[str, Any]
+) -> dict[str, Any]:
     start, size = time.process_time(), REPLICAS * max(len(train) // 2, min(4000, 2 * len(train)))
     if method == "Bayesian":
         model = JetGPT(bayesian=True).fit(train, seed=seed, progress=False, **budget)
         sample = partial(model.sample, replicas=REPLICAS)
     else:
-        sample = partial(
-            Bootstrap(
-                [trained_member((JetGPT(), train, [seed, k], budget)) for k in range(MEMBERS)]
-            ).sample
-        )
+        ensemble = bootstrap(JetGPT(), train, members=MEMBERS, seed=seed, workers=1, **budget)
+        sample = partial(ensemble.sample)
     seconds = time.process_time() - start
     coverage, width = band_coverage(sample(size, seed=seed), truth, len(train))
-    return {
-        "method": method,
-        "events": len(train),
-        "coverage": coverage,
-        "width": width,
-        "seconds": seconds,
-    }
+    row = {"method": method, "events": len(train)}
+    return row | {"coverage": coverage, "width": width, "seconds": seconds}
 
 
 def calibration(
@@ -90,49 +85,39 @@ def calibration(
     if (needed := (sets + 2) * max(sizes)) > len(events):
         raise ValueError(f"{sets} sets of {max(sizes)} events and a truth need {needed} events")
     events = events[np.random.default_rng(0).permutation(len(events))]
-    jobs = [
-        (method, ak.to_packed(events[k * size : (k + 1) * size]), k)
-        for method in methods
-        for size in sizes
-        for k in range(sets)
-    ]
     truth = ak.to_packed(events[sets * max(sizes) :][: 20 * max(sizes)])
-    rows = _table(partial(_covered, truth, budget), jobs, workers)
-    return rows.groupby(["method", "events"]).agg(["mean", "std"])
+    jobs = [
+        partial(_calibration_row, method, ak.to_packed(events[k * size :][:size]), truth, k, budget)
+        for method, size, k in itertools.product(methods, sizes, range(sets))
+    ]
+    return _table(jobs, workers).groupby(["method", "events"]).agg(["mean", "std"])
 
 
-def _corrected(
-    model: Autoregressive,
-    train: Events,
-    test: Events,
-    minutes: float,
-    size: int,
-    job: tuple[str, int],
+def _correction_row(
+    method: str, model: Transformer, train: Events, test: Events, minutes: float, n: int, seed: int
 ) -> dict[str, Any]:
-    (method, seed), model = job, copy.deepcopy(model)
+    model = copy.deepcopy(model)
+    if method == "reweighting":  # whatever time the classifier leaves goes into training
+        start = time.perf_counter()
+        reweight(model.sample(n, seed=seed), train[:n])
+        minutes = max(minutes - (time.perf_counter() - start) / 60, minutes / 100)
     if method == "DiscFormer":
         discformer(model, train, minutes=minutes, seed=seed, progress=False)
-    elif method == "further training":
+    else:
         model.fit(train, minutes=minutes, seed=seed, progress=False)
-    else:  # whatever time the classifier leaves goes into training
-        start = time.perf_counter()
-        reweight(model.sample(size, seed=seed), train[:size])
-        left = max(minutes - (time.perf_counter() - start) / 60, minutes / 100)
-        model.fit(train, minutes=left, seed=seed, progress=False)
-    events = model.sample(size, seed=seed)
-    weighted = reweight(events, train[:size], seed=seed)
+    events = model.sample(n, seed=seed)
+    weighted = reweight(events, train[:n], seed=seed)
+    comparison = compare(test, weighted if method == "reweighting" else events)
     return {
         "method": method,
-        "AUC": compare(test, weighted if method == "reweighting" else events)
-        .classifier("Generated")
-        .auc[0],
+        "AUC": comparison.classifier("Generated").auc[0],
         "spread of weights": weighted.attrs["reweighting"]["spread"],
         "efficiency": unweight(weighted, seed).attrs["unweighting"]["efficiency"],
     }
 
 
 def corrections(
-    model: Autoregressive,
+    model: Transformer,
     train: Events,
     test: Events,
     *,
@@ -148,18 +133,16 @@ def corrections(
     of the weights that a classifier finds for them. Each has its mean and spread over the seeds.
     """
     jobs = [
-        (method, seed)
+        partial(_correction_row, method, model, train, test, minutes, events, seed)
         for method in ("further training", "DiscFormer", "reweighting")
         for seed in range(seeds)
     ]
-    rows = _table(partial(_corrected, model, train, test, minutes, events), jobs, workers)
-    return rows.groupby("method", sort=False).agg(["mean", "std"])
+    return _table(jobs, workers).groupby("method", sort=False).agg(["mean", "std"])
 
 
-def _scaled(
-    seconds: float, only: str | None, job: tuple[str, Autoregressive, Events, Events]
+def _scaling_row(
+    name: str, model: Transformer, train: Events, test: Events, seconds: float, only: str | None
 ) -> dict[str, Any]:
-    name, model, train, test = job
     history = model.fit(train, minutes=seconds / 60, progress=False).history
     start = time.perf_counter()
     generated = model.sample(16_384, seed=0)
@@ -179,7 +162,7 @@ def _scaled(
 
 
 def scaling(
-    models: Mapping[str, Autoregressive],
+    models: Mapping[str, Transformer],
     train: Events,
     test: Events,
     jets: Sequence[int],
@@ -196,5 +179,8 @@ def scaling(
     parts = [[ak.to_packed(x[record.count(x, "jets") == n]) for x in (train, test)] for n in jets]
     if empty := [n for n, pair in zip(jets, parts, strict=True) if min(map(len, pair)) < 100]:
         raise ValueError(f"there are fewer than 100 training or test events with {empty[0]} jets")
-    jobs = [(name, model, *pair) for pair in parts for name, model in models.items()]
-    return _table(partial(_scaled, seconds, only), jobs, workers).set_index(["jets", "model"])
+    jobs = [
+        partial(_scaling_row, name, model, pair[0], pair[1], seconds, only)
+        for pair, (name, model) in itertools.product(parts, models.items())
+    ]
+    return _table(jobs, workers).set_index(["jets", "model"])

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import stats
 
 from lhcml.events.record import Events
+from lhcml.studies.data import StudyData
 from lhcml.studies.fits import Fit
-from lhcml.studies.material import Material
 
 SCALES = {"quick": 40_000, "long": 160_000}  # events that a study's main fit sees
 LEVEL = 0.05
@@ -17,7 +17,7 @@ LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Scale:
-    """How long the fits are: so that the main one sees `events`, or with None as in the source."""
+    """The fits' length: the main one sees `events`, or with None has the paper's epochs."""
 
     events: int | None
 
@@ -39,7 +39,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Claim:
-    """That the row `first` has a lower measure than `second`.
+    """A paper's claim that the row `first` has a lower measure than `second`.
 
     With a `margin`, the claim is that they differ by less. Either may be a number.
     """
@@ -80,10 +80,16 @@ def with_spread(values: np.ndarray) -> str:
 
 
 @dataclass(frozen=True)
-class Plan:
+class StudyDesign:
     """A study's default samples, presets, fits for one preset, and claims."""
 
     samples: dict[str, Callable[[], Events]]
     presets: tuple[str, ...]
-    fits: Callable[[Material, Scale, str], list[Fit]]
+    fits: Callable[[StudyData, Scale, str], list[Fit]]
     claims: tuple[Claim, ...]
+
+    def data(self, events: Events | None) -> StudyData:
+        """The user's events, or else the default samples."""
+        if events is not None:
+            return StudyData({"events": events})
+        return StudyData({name: load() for name, load in self.samples.items()})

@@ -1,4 +1,4 @@
-"""A study's events: one split for all its fits, and the part that each trains on."""
+"""A study's events: one split for all its fits, and the subset that each trains on."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -39,8 +39,8 @@ def equal_numbers(
     return ak.to_packed(ak.with_field(events, weight, "weight")[np.concatenate(chosen)])
 
 
-def fingerprint(events: Events) -> str:
-    """Tells these events from any others."""
+def checksum(events: Events) -> str:
+    """SHA-256 of the events' type and every value. Study files hold it, so it must not change."""
     form, _, buffers = ak.to_buffers(ak.to_packed(events))
     digest = hashlib.sha256(str(form.type).encode())
     for buffer in buffers.values():
@@ -49,13 +49,13 @@ def fingerprint(events: Events) -> str:
 
 
 @dataclass(frozen=True)
-class Part:
-    """Which events a fit trains on, and which multiplicity it is judged on; None means all."""
+class Subset:
+    """Which events a fit trains on, and the multiplicity that it is tested on."""
 
     sample: str
-    jets: tuple[int, ...] | None = None
-    each: int | None = None
-    target: int | None = None
+    jets: tuple[int, ...] | None = None  # in equal numbers; None takes all events
+    each: int | None = None  # at most so many of each multiplicity
+    target: int | None = None  # None tests on all events
 
     @property
     def reference(self) -> str:
@@ -63,25 +63,23 @@ class Part:
         return self.sample if self.target is None else f"{self.sample}, {self.target} jets"
 
 
-class Material:
+class StudyData:
     """Samples by name, each split into training and test events."""
 
     def __init__(self, samples: Mapping[str, Events]) -> None:
-        self.halves = {name: split(events, test=0.3, seed=0) for name, events in samples.items()}
+        self.checksums = {name: checksum(events) for name, events in samples.items()}
+        self.splits = {name: split(events, test=0.3, seed=0) for name, events in samples.items()}
 
     def size(self, sample: str, jets: Sequence[int] | None = None) -> int:
         """How many training events there are: in all, or of the rarest of these multiplicities."""
-        events = self.halves[sample][0]
-        return min(map(len, _rows_by_jets(events, jets).values())) if jets else len(events)
+        train, _ = self.splits[sample]
+        return min(map(len, _rows_by_jets(train, jets).values())) if jets else len(train)
 
-    def training(self, part: Part) -> Events:
-        """The events to train on."""
-        events = self.halves[part.sample][0]
-        return equal_numbers(events, part.jets, part.each) if part.jets else events
-
-    def test(self, part: Part) -> Events:
-        """The events to judge by."""
-        events = self.halves[part.sample][1]
-        if part.target is not None:
-            events = events[_rows_by_jets(events, [part.target])[part.target]]
-        return ak.to_packed(events[:MOST_TEST_EVENTS])
+    def events(self, subset: Subset) -> tuple[Events, Events]:
+        """The training and the test events."""
+        train, test = self.splits[subset.sample]
+        if subset.jets:
+            train = equal_numbers(train, subset.jets, subset.each)
+        if subset.target is not None:
+            test = test[_rows_by_jets(test, [subset.target])[subset.target]]
+        return train, ak.to_packed(test[:MOST_TEST_EVENTS])
