@@ -1,5 +1,7 @@
 """The command line: thin over the library."""
 
+import ast
+import functools
 import os
 import shutil
 import sys
@@ -37,6 +39,28 @@ Device = Annotated[
 
 
 Workers = Annotated[int | None, typer.Option(help="By default, one for each core.")]
+Extra = Annotated[
+    list[str] | None, typer.Option(help="A further branch or pattern; repeat it for several.")
+]
+Collections = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--collection", help="A further collection, such as FatJet; repeat it for several."
+    ),
+]
+Branches = Annotated[
+    str | None, typer.Option(help="""The mapping of lhcml.read, as in "{'muons': ['1', '2']}".""")
+]
+Unit = Annotated[str | None, typer.Option(help="GeV or MeV, where the files do not say.")]
+
+
+def _reader(extra: Extra, collections: Collections, branches: Branches, unit: Unit) -> Any:
+    try:
+        mapping = dict(ast.literal_eval(branches or "{}")) or None
+    except (SyntaxError, TypeError, ValueError):
+        raise ValueError(f"--branches takes a dictionary, not {branches}") from None
+    options = {"extra": extra, "collections": collections, "branches": mapping, "unit": unit}
+    return functools.partial(lhcml.read, **options)
 
 
 def _require_event_file(path: Path) -> None:
@@ -111,6 +135,10 @@ def train(
     select: Annotated[
         bool, typer.Option(help="Apply select_zjets with its defaults first.")
     ] = False,
+    extra: Extra = None,
+    collections: Collections = None,
+    branches: Branches = None,
+    unit: Unit = None,
     seed: int = 0,
     device: Device = None,
 ) -> None:
@@ -132,7 +160,7 @@ def train(
     elif files in (["ttbar"], ["stop"]):
         events = lhcml.datasets.darkmachines(files[0])
     else:
-        events = lhcml.read(files)
+        events = _reader(extra, collections, branches, unit)(files)
     if select:
         events = lhcml.select_zjets(events)
         print(lhcml.cutflow(events).to_string(), file=sys.stderr)
@@ -222,18 +250,23 @@ def compare(
     jets: Annotated[int | None, typer.Option(help="Only events with this many jets.")] = None,
     plots: Annotated[Path | None, typer.Option(help="A folder for one PNG an observable.")] = None,
     histograms: Annotated[Path | None, typer.Option(help="A ROOT file for the histograms.")] = None,
+    extra: Extra = None,
+    collections: Collections = None,
+    branches: Branches = None,
+    unit: Unit = None,
 ) -> None:
     """Print how samples compare with a reference."""
     from lhcml.formats.root import HISTOGRAMS
 
     if histograms:
         require_writable(histograms, HISTOGRAMS)
+    read = _reader(extra, collections, branches, unit)
     samples = {
-        name: lhcml.read(path)
+        name: read(path)
         for name, path in [("Train", train), *zip(files, files, strict=True)]
         if path
     }
-    comparison = lhcml.compare(lhcml.read(reference), samples).select(jets)
+    comparison = lhcml.compare(read(reference), samples).select(jets)
     print(comparison.table.to_string(float_format="{:.6g}".format, na_rep=""))
     if histograms:
         comparison.write(histograms)

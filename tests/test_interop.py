@@ -69,6 +69,24 @@ def test_coffea_opens_our_files_as_nanoaod(mixed, tmp_path):
     assert ak.num(events.Jet).tolist() == ak.num(mixed.jets).tolist()
 
 
+@pytest.mark.filterwarnings("ignore:Missing")
+def test_coffea_finds_nanoaod_s_names_and_types_in_our_copy(samples, tmp_path):
+    from coffea.nanoevents import NanoAODSchema, NanoEventsFactory
+
+    path = samples / "nanoAOD_2015_CMS_Open_Data_ttbar.root"
+    events = lhcml.read(path, extra=["Jet_*", "HLT_IsoMu*"], collections=["Tau", "FatJet", "SV"])
+    lhcml.write(events, tmp_path / "a.root")
+    original, ours = (
+        NanoEventsFactory.from_root({str(x): "Events"}, schemaclass=NanoAODSchema).events()
+        for x in (path, tmp_path / "a.root")
+    )
+    for name in ("Muon", "Jet", "Tau", "FatJet", "SV", "MET", "HLT"):
+        for field in set(ours[name].fields) - {"btag"}:
+            mine, theirs = (ak.without_parameters(x[name][field]) for x in (ours, original))
+            assert mine.type == theirs.type, (name, field)
+    assert ours.FatJet.tau2.tolist() == original.FatJet.tau2.tolist()
+
+
 def test_a_file_made_by_delphes(samples, tmp_path):
     path = tmp_path / "delphes.root"
     run(
@@ -87,7 +105,7 @@ def total(formula):
 print(*map(total, ["Jet.PT", "Jet.Mass", "Jet.BTag & 1", "Muon.PT", "Electron.Charge"]), end=" ")
 print(total("MissingET.MET"), total("Event.Weight"))
 """
-    e = lhcml.read(path, extra=["Jet.TauTag"])
+    e = lhcml.read(path, extra=["Jet.TauTag"], collections=["Particle", "GenMissingET"])
     ours = [
         ak.sum(x)
         for x in (
@@ -100,6 +118,6 @@ print(total("MissingET.MET"), total("Event.Weight"))
             e.weight,
         )
     ]
-    assert len(e) == 100
+    assert (len(e), e.GenMissingET.ndim, "Eta" in e.GenMissingET.fields) == (100, 1, True)
     assert "TauTag" in e.jets.fields
     np.testing.assert_allclose(ours, last_numbers(run("python", "-c", script)), rtol=1e-6)

@@ -487,7 +487,7 @@ def test_refusals_are_short_whatever_the_names(tree):
     long = "x" * 200
     branches = {f"{long}{i}_weight": [1.0, 2.0] for i in range(25)}
     for options in ({}, {"branches": {"weight": "w"}}):
-        with pytest.raises(ValueError, match=r"recognised|no branch") as refusal:
+        with pytest.raises(ValueError, match=r"may weight|no branch") as refusal:
             lhcml.read(tree("t", branches), **options)
         assert len(str(refusal.value)) < 1000
     for kind in ("muon", "electron", "photon"):

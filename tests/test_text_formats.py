@@ -125,7 +125,7 @@ def test_files_as_people_save_them(read, name, how):
         (CSV.replace("9000,0", "nan,0"), "a.csv", "line 3: .*no finite number"),
         (CSV + "4;a;1;1;1" + ";j,1,1,1,1" * 10_001, "a.csv", "line 4: .*at most 10,000"),
         (CSV + "x" * 2_000_000, "a.csv", "line 4 is longer than the limit"),
-        ("Run,Event,pt,eta,phi\n1,11,45.2,0.5,1.0\n", "a.csv", "five fields and no object"),
+        ("1,11,45.2,0.5,1.0\n", "a.csv", "five fields and no object"),
         (CSV.replace("ttbar", "tt\0\0r"), "a.csv", "line 1: it is damaged"),
         (LHE.replace(" 11 1", " 11 0"), "a.lhe", "line 19: the status 0"),
         (LHE.replace(" 11 1", " 11 2"), "a.lhe", "line 18: the event has no final-state"),

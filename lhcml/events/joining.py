@@ -10,7 +10,7 @@ import numpy as np
 
 from lhcml.events.books import PLACE, PREFIX, REJOINED, Books, plain_attrs
 from lhcml.events.identity import digest
-from lhcml.events.record import COLLECTIONS, OTHERS, Events
+from lhcml.events.record import OTHERS, Events
 from lhcml.messages import listed
 
 TRIGGER = re.compile(r"(hlt|l1|dst)_|trig", re.IGNORECASE)
@@ -18,11 +18,11 @@ TRIGGER = re.compile(r"(hlt|l1|dst)_|trig", re.IGNORECASE)
 
 def field_names(events: Events) -> list[str]:
     """All fields, those of objects as "jets.pt"."""
-    names = []
-    for name in events.fields:
-        inner = events[name].fields if name in (*COLLECTIONS, OTHERS, "met") else []
-        names += [f"{name}.{field}" for field in inner] or [name]
-    return names
+    return [
+        each
+        for name in events.fields
+        for each in [f"{name}.{field}" for field in events[name].fields] or [name]
+    ]
 
 
 def require_same_fields(first: Events, other: Events, names: tuple[str, str]) -> None:

@@ -5,14 +5,15 @@ import numpy as np
 
 from lhcml.events import record
 from lhcml.events.cutflow import CutFlow
-from lhcml.events.record import LEPTON_MASS, Events
+from lhcml.events.record import Events
+from lhcml.events.schema import LEPTONS
 from lhcml.events.selection import away_from, passing
 
 
 def flavours_of(events: Events, what: str) -> list[str]:
     """The events' lepton collections; events that cannot be lepton + jets are refused."""
     record.require_record(events)
-    flavours = [name for name in LEPTON_MASS if name in events.fields]
+    flavours = [name for name in LEPTONS if name in events.fields]
     if not flavours or not {"jets", "met"} <= set(events.fields):
         raise ValueError(
             f"{what} needs muons or electrons, jets and met; the events have {events.fields}"

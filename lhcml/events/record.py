@@ -1,7 +1,7 @@
 """The event record: an awkward array with `vector` behaviours, in GeV."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from typing import Any, TypeAlias
 
 import awkward as ak
@@ -20,20 +20,50 @@ COLLECTIONS = ("muons", "electrons", "photons", "jets")
 OTHERS = "others"  # an LHE file's visible particles that fit no collection, with their `pdgId`
 # What an object is called in channel and observable names: pt_j1, dr_l1_l2, eta_a1.
 LETTER = {"muons": "l", "electrons": "e", "photons": "a", "jets": "j"}
+# The other names that `vector` takes for coordinates. A field of such a name gets the ending RAW.
+RESERVED = (
+    "x",
+    "y",
+    "z",
+    "t",
+    "px",
+    "py",
+    "pz",
+    "rho",
+    "theta",
+    "tau",
+    "E",
+    "e",
+    "energy",
+    "M",
+    "m",
+)
+RAW = "_raw"
+FLOAT32 = "float32"  # in `attrs`: the float64 fields that the events' file held in float32
 
 
 def single(columns: Mapping[str, Any]) -> ak.Array:
-    """Records with float64 kinematics, and the `vector` behaviours that those allow."""
+    """Records with float64 kinematics, and the `vector` behaviours that those allow.
+
+    >>> vertex = single({"pt": [5.0], "phi": [0.0], "x": [0.1]})
+    >>> vertex.px.tolist(), vertex.x_raw.tolist()
+    ([5.0], [0.1])
+    """
+    size = len(list(itertools.takewhile(columns.__contains__, ("pt", "phi", "eta", "mass"))))
+    size = 0 if size == 2 and "mass" in columns else size  # `vector` has no mass without an η
     flat = {
-        name: np.asarray(values, np.float64) if name in KINEMATICS else values
+        name + RAW * (size > 1 and name in RESERVED): (
+            np.asarray(values, np.float64) if name in KINEMATICS else values
+        )
         for name, values in columns.items()
     }
-    size = len(list(itertools.takewhile(flat.__contains__, ("pt", "phi", "eta", "mass"))))
+    if len(flat) < len(columns):
+        raise ValueError(f"two of the fields {list(columns)} differ only in the ending {RAW}")
     return ak.zip(flat, with_name=f"Momentum{size}D" if size > 1 else None, depth_limit=1)
 
 
-def collection(columns: Mapping[str, Any], counts: Any = None) -> ak.Array:
-    """Lists of objects as in `single`, sorted by falling pT where they have one.
+def collection(columns: Mapping[str, Any], counts: Any = None, sort: bool = True) -> ak.Array:
+    """Lists of objects as in `single`, with `sort` by falling pT where they have one.
 
     `columns` hold one list an event or, with `counts`, all objects end to end.
     """
@@ -41,7 +71,7 @@ def collection(columns: Mapping[str, Any], counts: Any = None) -> ak.Array:
         counts = ak.num(next(iter(columns.values())))
         columns = {name: ak.flatten(values) for name, values in columns.items()}
     counts = np.asarray(counts, np.int64)
-    pt = np.asarray(columns.get("pt", ()), np.float64)
+    pt = np.asarray(columns.get("pt", ()) if sort else (), np.float64)
     rising = pt[1:] > pt[:-1]
     starts = np.cumsum(counts)
     rising[starts[(starts > 0) & (starts < len(pt))] - 1] = False
@@ -124,7 +154,14 @@ def require_record(events: Any, what: str = "events") -> None:
         )
 
 
-def require_usable(events: Any, what: str = "events", used: Sequence[str] | None = None) -> None:
+def require_only(events: Events, held: Container[str], layout: str) -> None:
+    """Refuse events with objects in another collection than those that a file's layout holds."""
+    for name, own in Schema.of(events).collections.items():
+        if name not in held and (own.single or count(events, name).any()):
+            raise ValueError(f"{layout} has no place for {name}; write .root instead")
+
+
+def require_usable(events: Any, what: str = "events", used: Container[str] | None = None) -> None:
     """Refuse events that are empty, or whose weights or kinematics are not finite.
 
     With `used`, only those collections count, and they need whole four-vectors.

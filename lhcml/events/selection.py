@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import awkward as ak
 import numpy as np
+import vector
 
 from lhcml.events import record
 from lhcml.events.cutflow import CutFlow
-from lhcml.events.record import LEPTON_MASS, Events
+from lhcml.events.record import Events
+from lhcml.events.schema import KINEMATICS, LEPTONS, STANDARD, Schema
 
 Z_MASS = 91.1876
+DIRECTED = ("pt", "eta", "phi")
 
 
 def select_zjets(
@@ -42,8 +45,8 @@ def select_zjets(
     """
     record.require_record(events)
     asked = [leptons] if isinstance(leptons, str) else list(leptons)
-    flavours = [name for name in LEPTON_MASS if name in asked and name in events.fields]
-    if not flavours or not set(asked) <= set(LEPTON_MASS):
+    flavours = [name for name in LEPTONS if name in asked and name in events.fields]
+    if not flavours or not set(asked) <= set(LEPTONS):
         raise ValueError(
             f"select_zjets needs muons or electrons: asked for {asked}, and the events have "
             f"{events.fields}"
@@ -70,7 +73,7 @@ def select_zjets(
     flow.note(f"{mass[0]:g} < m < {mass[1]:g} GeV", keep)
 
     selected = events[keep]
-    for name in LEPTON_MASS:
+    for name in LEPTONS:
         if name in flavours:
             number = flavours.index(name)
             chosen = np.repeat((distance.argmin(0) == number)[keep], 2)
@@ -109,7 +112,7 @@ def _best_pair(
     if "charge" in leptons.fields:
         neutral = leptons["charge"][i] * leptons["charge"][k] < 0
         i, k = i[neutral], k[neutral]
-    momenta = leptons[list(record.KINEMATICS)]
+    momenta = leptons[list(KINEMATICS)]
     mass = (ak.with_name(momenta[i], "Momentum4D") + ak.with_name(momenta[k], "Momentum4D")).mass
     distance = ak.where((mass > window[0]) & (mass < window[1]), abs(mass - Z_MASS), np.inf)
     best = ak.argsort(distance, stable=True)
@@ -120,10 +123,11 @@ def _best_pair(
 def to_z_frame(events: Events) -> Events:
     """The events with every object boosted into the rest frame of their two leptons.
 
-    Missing momentum, which has no boost along the beam, is left out.
+    Objects without a mass count as massless. A collection with only some of pT, η and φ, such as
+    the missing momentum, cannot be boosted and is left out. One with none of them stays as it is.
     """
-    record.require_usable(events, used=record.COLLECTIONS)
-    flavours = [name for name in LEPTON_MASS if name in events.fields]
+    record.require_usable(events, used=STANDARD.keys() - {"met"})
+    flavours = [name for name in LEPTONS if name in events.fields]
     counts = sum((record.count(events, name) for name in flavours), np.zeros(len(events), np.int64))
     if (counts != 2).any():
         raise ValueError(
@@ -131,15 +135,27 @@ def to_z_frame(events: Events) -> Events:
             "select_zjets first"
         )
     pair = ak.concatenate(
-        [ak.with_name(events[name][list(record.KINEMATICS)], "Momentum4D") for name in flavours],
+        [ak.with_name(events[name][list(KINEMATICS)], "Momentum4D") for name in flavours],
         axis=1,
     )
     boson = pair[:, 0] + pair[:, 1]
-    fields = {name: events[name] for name in events.fields if name != "met"}
-    for name in (name for name in (*record.COLLECTIONS, record.OTHERS) if name in fields):
-        boosted = events[name].boostCM_of_p4(boson)
-        columns = {field: events[name][field] for field in events[name].fields}
-        fields[name] = record.collection(
-            {**columns, "pt": boosted.pt, "eta": boosted.eta, "phi": boosted.phi}
-        )
+    fields = {name: events[name] for name in events.fields}
+    for name, own in Schema.of(events).collections.items():
+        objects = events[name]
+        if all(field in own.fields for field in DIRECTED):
+            columns = {field: objects[field] for field in objects.fields}
+            momenta = {field: columns.get(field, 0.0) for field in KINEMATICS}
+            with np.errstate(all="ignore"):  # a particle along the beam has no η
+                boosted = ak.zip(momenta, with_name="Momentum4D").boostCM_of_p4(boson)
+                columns |= {field: getattr(boosted, field) for field in DIRECTED}
+            kind = objects.layout.purelist_parameter("__record__")
+            fields[name] = (
+                record.collection(columns)
+                if name in (*STANDARD, record.OTHERS) and not own.single
+                else ak.zip(columns, depth_limit=objects.ndim, with_name=kind)
+            )
+        elif isinstance(objects, vector.Vector4D):  # such as a sum of objects
+            fields[name] = objects.boostCM_of_p4(boson)
+        elif any(field in own.fields for field in DIRECTED):
+            del fields[name]
     return record.make_events(fields, events.attrs)

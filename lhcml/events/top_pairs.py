@@ -7,6 +7,8 @@ import itertools
 
 import numpy as np
 
+from lhcml.events import kinematics
+
 W_MASS, TOP_MASS = 80.4, 172.5
 CANDIDATES = 5  # the leading jets among which the four quarks are sought
 # Centres and widths in GeV: the hadronic W, the hadronic top less the W, and the leptonic top.
@@ -30,7 +32,7 @@ def neutrinos(lepton: np.ndarray, px: np.ndarray, py: np.ndarray) -> np.ndarray:
     mu, pt2 = W_MASS**2 / 2 + lx * px + ly * py, lx**2 + ly**2
     root = energy * np.sqrt(np.maximum(mu**2 - pt2 * (px**2 + py**2), 0))
     pz = (mu * lz + np.stack([-root, root])) / pt2
-    return np.stack(np.broadcast_arrays(np.sqrt(px**2 + py**2 + pz**2), px, py, pz))
+    return np.stack(np.broadcast_arrays(kinematics.energy(np.hypot(px, py), pz, 0.0), px, py, pz))
 
 
 def reconstruct(

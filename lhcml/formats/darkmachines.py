@@ -5,7 +5,7 @@ A line is `event ID; process ID; weight; MET; METphi; type, E, pT, eta, phi; typ
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,44 +14,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lhcml.events import identity, record
+from lhcml.events import identity, kinematics, record
 from lhcml.events.books import Books, counted
-from lhcml.events.joining import Joint
-from lhcml.events.population import ASK
 from lhcml.events.record import Events
-from lhcml.formats import checksums, notes, text
-from lhcml.formats.paths import beside
+from lhcml.events.schema import LEPTONS, STANDARD, species
+from lhcml.formats import notes, text
 from lhcml.formats.request import MOST_OBJECTS, Opened, Request
 
 MEV = 1e3
+LINE = "'event ID; process ID; weight; MET; METphi; j,E,pT,eta,phi; ...'"
 GROUP = 5  # fields before the objects, and in each object
 TYPES = ("j", "b", "m-", "m+", "e-", "e+", "g")
 TYPES_OF = {"muons": (2, 3), "electrons": (4, 5), "photons": (6, 6), "jets": (0, 1)}
 PLAIN_NAME = re.compile(r"\w[\w .+-]*")  # neither a separator nor a spreadsheet's formula
 NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)? *", re.IGNORECASE | re.ASCII)
-# The first weight of our own files has more digits than anyone else writes. So a file shows that
-# it had notes, even where they were not copied with it.
-OUR_WEIGHT, OUR_FORMAT = re.compile(r"-?\d\.\d{21}e[-+]\d+"), "{:.21e}"
+WITH_OBJECTS = re.compile(  # the start of such a line, however its fields are divided
+    r"\W*\d+[;,\t].*[\d.]{0}(j|b|g|[me][-+])({0}[-+.\de]+){{4}}".format('[" ]*[;,\t][" ]*'),
+    re.IGNORECASE,
+)
 
 
-def read(path: Path, name: str, request: Request) -> Opened:
+def read(
+    path: Path, name: str, request: Request, stored: Sequence[Mapping[str, Any]], ours: bool
+) -> Opened:
     """b-jets become tagged jets. The two IDs ride along as `event_id` and `process`."""
     passes = request.twice(lambda: _chunks(path, request.step))
     head = next(iter(_chunks(path, identity.PROBE) if request.step else passes[0]))
-    stored = notes.parsed(beside(path).read_bytes()) if beside(path).is_file() else None
-    if stored and stored["checksum"] == checksums.of_file(path):
-        return notes.opened([stored], name, stored["events"], head, passes)
-    unknown = None
-    if stored or OUR_WEIGHT.fullmatch(next(_rows(path))[1].split(",")[2]):
-        cause = "is for other events than the file now holds" if stored else "is missing"
-        unknown = f"{beside(path).name}, which holds the file's sums, {cause}{ASK}"
-    elif len(head) and not any(record.count(head, x).any() for x in record.COLLECTIONS):
+    if stored:
+        return notes.opened(stored, name, stored[0]["events"], head, passes)
+    if len(head) and not ours and not any(record.count(head, x).any() for x in TYPES_OF):
         raise ValueError(
-            f"its first {len(head):,} lines have five fields and no object, so it is a table of "
-            "something else than 'event ID; process ID; weight; MET; METphi; j,E,pT,eta,phi; ...'"
+            f"its first {len(head):,} lines have five fields and no object, as in {LINE}. A "
+            "table of anything else needs a header"
         )
     weights = _weights(path) if request.step else map(record.weights, passes[0])
-    tally = counted(name, weights, unknown=unknown, distinct=identity.distinct(head))
+    tally = counted(name, weights, distinct=identity.distinct(head))
     return Opened(Books.new([tally]), tally.facts["events"], head, passes[1])
 
 
@@ -90,14 +87,12 @@ def _rows(path: Path) -> Iterator[tuple[int, str]]:
         if fields % GROUP or fields > GROUP * (MOST_OBJECTS + 1):
             raise ValueError(
                 f"line {number}: found {fields} fields, and expected 5, then 5 for each of at most "
-                f"{MOST_OBJECTS:,} objects; is it cut off, or are decimals written with commas?"
+                f"{MOST_OBJECTS:,} objects; is it cut off, or are decimals written with commas? "
+                "A flat table needs a header"
             )
         yield number, line
     if not started:
-        raise ValueError(
-            "it holds no line of the form "
-            "'event ID; process ID; weight; MET; METphi; j,E,pT,eta,phi; ...'"
-        )
+        raise ValueError(f"it holds no line of the form {LINE}, and no header over rows of numbers")
 
 
 def _problem(fields: list[str]) -> str | None:
@@ -147,18 +142,17 @@ def _events(lines: list[str]) -> Events:
     )
 
 
-def write(chunks: Iterable[Events], path: Path, joint: Joint, first_event: int) -> None:
+def write(chunks: Iterable[Events], path: Path, first_event: int) -> None:
     """Jets first, then muons, electrons and photons. Other fields have no place in the format."""
     written = 0
     with path.open("wb") as file:
         for events in filter(len, chunks):
-            record.require_usable(events)
+            record.require_usable(events, used=STANDARD)
             if "met" not in events.fields:
                 raise ValueError(
                     "the DarkMachines format needs missing momentum, and these events have no 'met'"
                 )
-            if record.count(events, record.OTHERS).any():
-                raise ValueError(f"the DarkMachines format has no place for {record.OTHERS}")
+            record.require_only(events, STANDARD, "the DarkMachines format")
             ids = (
                 np.asarray(events["event_id"])
                 if "event_id" in events.fields
@@ -175,19 +169,9 @@ def write(chunks: Iterable[Events], path: Path, joint: Joint, first_event: int) 
                         f"the process name {name!r} would not stay text in a CSV file: use "
                         "letters, digits and . _ + -"
                     )
-            met, weight = events["met"], record.weights(events)
-            weights = pa.array(weight).cast(pa.string())
-            if not written:
-                weights = pa.concat_arrays([pa.array([OUR_FORMAT.format(weight[0])]), weights[1:]])
+            met, weights = events["met"], text.weights(record.weights(events), not written)
             head = _joined(
-                [
-                    ids,
-                    process,
-                    weights,
-                    MEV * np.asarray(met["pt"]),
-                    np.asarray(met["phi"]),
-                    "",
-                ],
+                [ids, process, weights, MEV * np.asarray(met["pt"]), np.asarray(met["phi"]), ""],
                 ";",
             )
             names = [
@@ -198,8 +182,6 @@ def write(chunks: Iterable[Events], path: Path, joint: Joint, first_event: int) 
                 pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer()
             )
             written += len(events)
-    if not written:
-        raise ValueError("there are no events, and an empty CSV file could not be read back")
 
 
 def _joined(columns: list[Any], separator: str) -> pa.Array:
@@ -214,13 +196,11 @@ def _objects(name: str, objects: ak.Array) -> pa.Array:
     """Each event's objects of one collection, as text."""
     flat = ak.flatten(objects)
     pt, eta, phi, mass = (np.asarray(flat[field], np.float64) for field in record.KINEMATICS)
-    tag = "btag" if name == "jets" else "charge"
-    if name in record.LEPTON_MASS and tag not in flat.fields and len(flat):
+    tag, energy = species(name).tag, kinematics.energy(pt, pt * np.sinh(eta), mass)
+    if name in LEPTONS and tag not in flat.fields and len(flat):
         raise ValueError(f"the DarkMachines format needs charges, and these {name} have none")
     second = np.asarray(flat[tag]) > 0 if tag in flat.fields else np.zeros(len(pt), bool)
     kind = pa.array(TYPES).take(np.where(second, *TYPES_OF[name][::-1]))
-    each = _joined(
-        [_joined([kind, MEV * np.hypot(pt * np.cosh(eta), mass), MEV * pt, eta, phi], ","), ""], ";"
-    )
+    each = _joined([_joined([kind, MEV * energy, MEV * pt, eta, phi], ","), ""], ";")
     offsets = np.append(0, np.cumsum(ak.to_numpy(ak.num(objects)))).astype(np.int32)
     return pc.binary_join(pa.ListArray.from_arrays(offsets, each), "")

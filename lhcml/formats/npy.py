@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lhcml.events import identity, record
+from lhcml.events import identity, kinematics, record
 from lhcml.events.joining import Joint
-from lhcml.events.record import KINEMATICS, LEPTON_MASS, Events
+from lhcml.events.record import Events
+from lhcml.events.schema import KINEMATICS, species
 from lhcml.formats import checksums, notes
 from lhcml.formats.request import Opened, Request
 
@@ -73,7 +74,7 @@ def _events(rows: np.ndarray, weight: float) -> Events:
     fields = {}
     for name, part in (("muons", particles[:, :2]), ("jets", particles[:, 2:])):
         energy, px, py, pz = part.reshape(-1, 4).T
-        columns = record.from_cartesian(energy, px, py, pz, LEPTON_MASS.get(name))
+        columns = record.from_cartesian(energy, px, py, pz, species(name).mass)
         if (columns["pt"] == 0).any():
             raise ValueError(
                 f"some {name} have no pT: the layout holds one multiplicity, without padding"
@@ -111,12 +112,8 @@ def _tables(chunks: Iterable[Events], weights: set[float]) -> Iterator[np.ndarra
             raise ValueError(
                 "the .npy layout needs events with exactly two muons; write .root instead"
             )
-        if others := [
-            name
-            for name in ("electrons", "photons", record.OTHERS)
-            if record.count(events, name).any()
-        ]:
-            raise ValueError(f"the .npy layout has no place for {others[0]}; write .root instead")
+        record.require_only(events, ("muons", "jets", "met"), "the .npy layout")
+        record.require_usable(events, used=("muons", "jets"))
         multiplicities.update(np.unique(record.count(events, "jets")).tolist())
         weights.update(np.unique(record.weights(events))[:2].tolist())
         if len(multiplicities) > 1:
@@ -133,10 +130,6 @@ def _tables(chunks: Iterable[Events], weights: set[float]) -> Iterator[np.ndarra
             np.concatenate([record.padded(events[k][field], n) for k, n in slots.items() if n]).T
             for field in KINEMATICS
         )
-        p = [
-            np.hypot(pt * np.cosh(eta), mass),
-            pt * np.cos(phi),
-            pt * np.sin(phi),
-            pt * np.sinh(eta),
-        ]
+        pz = pt * np.sinh(eta)
+        p = [kinematics.energy(pt, pz, mass), pt * np.cos(phi), pt * np.sin(phi), pz]
         yield np.stack(p, -1).reshape(len(events), -1)

@@ -16,8 +16,8 @@ ENDINGS = {
     ".root": "root",
     ".parquet": "parquet",
     ".npy": "npy",
-    ".csv": "darkmachines",
-    ".csv.gz": "darkmachines",
+    ".csv": "csv_file",
+    ".csv.gz": "csv_file",
     ".lhe": "lhe",
     ".lhe.gz": "lhe",
 }

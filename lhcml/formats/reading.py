@@ -14,17 +14,23 @@ from lhcml.events.record import Events
 from lhcml.events.tallies import Tally, Unknown
 from lhcml.formats import mixing
 from lhcml.formats.paths import ENDINGS, Listed, Paths, each_once, ending
-from lhcml.formats.request import Opened, Request
+from lhcml.formats.request import BY_NAME, Opened, Request
 from lhcml.messages import LONGEST_REFUSAL, clipped
 
 MATCHED = "@matched"  # the files that a pattern brought, which no write of their events replaces
-OPTIONS = {"root": ("extra", "tree", "branches", "unit"), "lhe": ("invisible",)}
+OPTIONS = {
+    "root": (*BY_NAME, "tree"),
+    "parquet": BY_NAME,
+    "csv_file": BY_NAME,
+    "lhe": ("invisible",),
+}
 
 
 def read(
     paths: Paths,
     *,
     extra: str | Sequence[str] = (),
+    collections: str | Sequence[str] = (),
     tree: str | None = None,
     branches: Mapping[str, str | Sequence[str]] | None = None,
     unit: str | None = None,
@@ -37,18 +43,21 @@ def read(
 
     Args:
         paths: .root, .parquet, .npy, .csv or .lhe files; the last two may be gzipped.
-        extra: further ROOT branches, by name or pattern, such as `["HLT_IsoMu*", "Muon_tightId"]`.
+        extra: further branches or columns, by name or pattern: `["HLT_IsoMu*", "Muon_tightId"]`.
+        collections: further collections under the file's own names, with all their flat fields:
+            `["FatJet", "GenMET"]` gives `events.FatJet` and `events.GenMET`.
         tree: the ROOT tree, where a file has several.
-        branches: for ROOT trees with other names, a mapping such as
+        branches: for trees and tables with other names, a mapping such as
             `{"muons.px": ["px1", "px2"], "weight": "w", ...}`. A collection may also name its
             branches' prefix, as in `{"muons": "MuonTight"}`; a tag its cut, as in
             `{"jets.btag": "jet_DL1r > 2.2"}`; and `[]` means none.
-        unit: "GeV" or "MeV", for ROOT trees whose format does not say.
+        unit: "GeV" or "MeV", for trees and tables whose format does not say.
         combine: "average" for LHE files that are runs of one process, or "add" for different
             processes, where the files do not tell.
         invisible: the PDG IDs of new particles in LHE files that count as missing momentum.
     """
-    files = _Files(paths, Request(None, extra, tree, branches, unit, combine, invisible))
+    request = Request(None, extra, collections, tree, branches, unit, combine, invisible)
+    files = _Files(paths, request)
     return files.books.onto(joining.end_to_end(list(files.chunks())), files.attrs)
 
 
@@ -123,10 +132,7 @@ def _open(file: Listed, request: Request) -> Opened:
     if (known := ending(path)) is None:
         raise ValueError(f"cannot read {path}: its name must end in one of {', '.join(ENDINGS)}")
     with _named(path):
-        for kind, names in OPTIONS.items():
-            given = [name for name in names if getattr(request, name) not in (None, (), [])]
-            if given and kind != ENDINGS[known]:
-                raise ValueError(f"{given[0]}= is for {kind.upper()} files only")
+        request.refuse_all_but(OPTIONS.get(ENDINGS[known], ()), f"{known} files")
         module = importlib.import_module(f"lhcml.formats.{ENDINGS[known]}")
         return module.read(path, file.name, request)
 

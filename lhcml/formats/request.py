@@ -9,6 +9,7 @@ from lhcml.events.record import Events
 
 MOST_OBJECTS = 10_000  # in one event of a text file
 SOURCE = "lhcml source"  # a reader's column: the place of each event's origin in the file's books
+BY_NAME = ("extra", "collections", "branches", "unit")  # the arguments for named columns
 T = TypeVar("T")
 
 
@@ -17,12 +18,26 @@ class Request:
     """The arguments of `read`, and the most events in a chunk: None leaves that to the format."""
 
     step: int | None
-    extra: str | Sequence[str] = ()
+    extra: Sequence[str] = ()  # one name alone is a list of one
+    collections: Sequence[str] = ()
     tree: str | None = None
     branches: Mapping[str, str | Sequence[str]] | None = None
     unit: str | None = None
     combine: str | None = None
     invisible: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("extra", "collections"):
+            names = getattr(self, name)
+            object.__setattr__(
+                self, name, (names,) if isinstance(names, str) else (*(names or ()),)
+            )
+
+    def refuse_all_but(self, options: Sequence[str], files: str) -> None:
+        """Refuse the arguments that mean nothing for these files."""
+        for name in (*BY_NAME, "tree", "invisible"):
+            if name not in options and getattr(self, name) not in (None, (), []):
+                raise ValueError(f"{name}= is not for {files}")
 
     def spans(self, total: int) -> Iterator[tuple[int, int]]:
         """Each chunk's first event and the one past its last; one empty chunk for no events."""

@@ -1,7 +1,8 @@
 """ROOT files: reading any known layout of TTree or RNTuple, and writing NanoAOD's."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +10,61 @@ import awkward as ak
 import numpy as np
 import uproot
 
-from lhcml.events import identity, record
-from lhcml.events.books import Books
+from lhcml.events import identity
 from lhcml.events.joining import Joint
-from lhcml.events.record import COLLECTIONS, OTHERS, Events
-from lhcml.formats import checksums, notes, root_layouts, root_sums
+from lhcml.events.record import Events
+from lhcml.events.schema import Column, Schema
+from lhcml.formats import branches, checksums, notes
 from lhcml.formats.atomic import Kind
-from lhcml.formats.request import SOURCE, Opened, Request
-from lhcml.formats.root_plan import Plan
+from lhcml.formats.columns import opening, sums
+from lhcml.formats.columns.source import Batch, Source
+from lhcml.formats.request import Opened, Request
 from lhcml.messages import listed
 
 TREE, RUNS, NOTES = "Events", "Runs", "lhcml"
-KNOWN_TREES = ("events", "delphes", "mini", "analysis")
-PREFIX = {
-    "muons": "Muon",
-    "electrons": "Electron",
-    "photons": "Photon",
-    "jets": "Jet",
-    OTHERS: "Other",
-    "met": "MET",
-}
-LISTS = (*COLLECTIONS, OTHERS)
+KNOWN_TREES = ("events", "delphes", "mini", "analysis", "collectiontree")
 COMPRESSION = uproot.ZSTD(1)  # random float64 hardly compresses, so speed decides
+
+
+class _Tree(Source):
+    """A TTree's branches at any depth, as Delphes splits them, or an RNTuple's top fields."""
+
+    def __init__(self, file: Any, key: str) -> None:
+        self.file, self.tree = file, file[key]
+        self.is_ttree = hasattr(self.tree, "branches")
+        options = {"full_paths": False} if self.is_ttree else {"recursive": False}
+        super().__init__(self.tree.keys(**options), self.tree.num_entries)
+
+    def batches(self, names: Sequence[str], step: int | None) -> Iterator[Batch]:
+        for start, stop in Request(step).spans(self.size):
+            yield {x: self.tree[x].array(entry_start=start, entry_stop=stop) for x in names}
+
+    def _type_of(self, name: str) -> Any:
+        if name.endswith(".fBits"):  # ROOT's own, and of varying size
+            return None
+        branch = self.tree[name]
+        if self.is_ttree:
+            return branch.interpretation.awkward_form(branch.file).type
+        return branch.to_akform()[0].contents[0].type
+
+    def title(self, name: str) -> str:
+        return getattr(self.tree[name], "title", "") if name in self.names else ""
+
+    def runs(self) -> dict[str, float]:
+        if RUNS not in self.file or not hasattr(self.file[RUNS], "num_entries"):
+            return {}
+        runs = _Tree(self.file, RUNS)
+        batch = next(runs.batches([x for x in runs.names if x.startswith("genEvent")], None))
+        totals = {name.rstrip("_"): float(ak.sum(values)) for name, values in batch.items()}
+        return {name: x for name, x in totals.items() if np.isfinite(x)}
+
+    def beside(self) -> list[str]:
+        return self.file.keys(cycle=False)
+
+
+def _batches(path: Path, key: str, names: Sequence[str], step: int | None) -> Iterator[Batch]:
+    with uproot.open(path, array_cache=None) as file:
+        yield from _Tree(file, key).batches(names, step)
 
 
 def read(path: Path, name: str, request: Request) -> Opened:
@@ -44,61 +78,13 @@ def read(path: Path, name: str, request: Request) -> Opened:
                 f"it is truncated: {path.stat().st_size:,} of {file.file.fEND:,} bytes are there"
             )
         stored, key = _notes(file, path), _tree_name(file, request.tree)
-        if key != TREE or "weight" in (request.branches or ()):
-            stored = []
-        tree, size = file[key], file[key].num_entries
-        layout = _plan(tree, request, stored[0]["branches"] if stored else None)
-        weight = layout.sources.get("weight", [])
-        datasets = root_sums.datasets_of(tree, weight)
-
-        def events(tree: Any, start: int, stop: int) -> Events:
-            return layout.events(root_layouts.columns(tree, layout.names(), start, stop))
-
-        def chunks(tree: Any) -> Iterator[Events]:
-            for start, stop in request.spans(size):
-                chunk = events(tree, start, stop)
-                if datasets and len(datasets.rows) > 1:
-                    chunk[SOURCE] = datasets.places(tree, start, stop)
-                yield chunk
-
-        def reopened() -> Iterator[Events]:
-            with uproot.open(path, array_cache=None) as again:
-                yield from chunks(again[key])
-
-        passes = request.twice(reopened if request.step else lambda: chunks(tree))
-        head = events(tree, 0, identity.PROBE) if request.step else next(iter(passes[0]))
-        head = head[[field for field in head.fields if field != SOURCE]]
-        if stored:
-            opened = notes.opened(stored, name, size, head, passes)
-        else:
-            distinct = identity.distinct(head)
-            if datasets:
-                each = list(datasets.tallies(distinct=distinct))
-            else:
-                weights = _weights(tree, layout) if request.step else [record.weights(head)]
-                origin = identity.digest(name, key)
-                each = [root_sums.tally_of(file, tree, origin, weight, weights, distinct=distinct)]
-            opened = Opened(Books.new(each), size, head, passes[1])
-    opened.unmatched = layout.unmatched
-    return opened
-
-
-def _plan(tree: Any, request: Request, own: Mapping[str, str] | None) -> Plan:
-    """A tree without events is what an empty skim leaves, often without any objects' branches."""
-    try:
-        return root_layouts.plan(tree, request, None if request.branches else own)
-    except ValueError:
-        if tree.num_entries or not (names := root_layouts.branch_names(tree)):
-            raise
-        return Plan({"weight": names[:1]})
-
-
-def _weights(tree: Any, layout: Plan) -> Iterator[np.ndarray]:
-    """The weights alone, which takes far less time than the events."""
-    alone = Plan({key: x for key, x in layout.sources.items() if key == "weight"})
-    for start, stop in Request(root_sums.STEP).spans(tree.num_entries):
-        branches = root_layouts.columns(tree, alone.names(), start, stop)
-        yield record.weights(alone.events(branches)) if branches else np.ones(stop - start)
+        stored = stored if key == TREE else []
+        own = {
+            Column(*field.split(".", 1)) if "." in field and field != x else Column(None, field): x
+            for field, x in (stored[0]["branches"] if stored else {}).items()
+        }
+        origin, again = name if stored else identity.digest(name, key), partial(_batches, path, key)
+        return opening.opened(_Tree(file, key), again, origin, request, stored, own)
 
 
 def _notes(file: Any, path: Path) -> list[dict[str, Any]]:
@@ -143,48 +129,25 @@ def write(
 ) -> None:
     """NanoAOD's trees and names, with one counter a collection, and our notes beside them."""
     first = next(chunks)
-    branches, tree = _branch_names(first), None
+    names, narrow, tree = branches.names(first), branches.single_precision(first), None
     with uproot.recreate(path, compression=COMPRESSION) as file:
         for events in itertools.chain([first], chunks):
-            columns = _identifiers(first_event, len(events)) | _columns(events, branches, rntuple)
+            columns = _identifiers(first_event, len(events)) | _columns(
+                events, names, narrow, rntuple
+            )
             first_event += len(events)
             if tree is None and rntuple:
                 tree = file.mkrntuple(TREE, ak.zip(columns, depth_limit=1).layout.form)
             elif tree is None:
-                tree = file.mktree(TREE, {name: x.type.content for name, x in columns.items()})
+                types = {name: x.type.content for name, x in columns.items()}
+                tree = file.mktree(TREE, types)
             if len(events):
                 tree.extend(columns)
-        if runs := root_sums.runs_of(joint.books):
+        if runs := sums.runs_of(joint.books):
             file.mktree(RUNS, {name: x.dtype for name, x in runs.items()}).extend(runs)
         file.compression = None
-        file[NOTES] = notes.of_joint(joint, branches=branches, seal=checksums.BLANK)
-
-
-def _branch_names(events: Events) -> dict[str, str]:
-    """The branch for each field: "jets.pt" goes to "Jet_pt"."""
-    names: dict[str, str] = {}
-    for name in events.fields:
-        if name in PREFIX:
-            names |= {f"{name}.{field}": f"{PREFIX[name]}_{field}" for field in events[name].fields}
-        elif (
-            events[name].fields
-            or events[name].ndim > 2
-            or "?" in str(events[name].type)
-            or "option" in str(events[name].type)
-        ):
-            raise ValueError(
-                f"the field '{name}', of type {events[name].type.content}, does not fit in a "
-                "flat tree: write .parquet"
-            )
-        else:
-            names[name] = "genWeight" if name == "weight" else name
-    taken = [
-        *names.values(),
-        *(f"n{PREFIX[name]}" for name in LISTS if name in events.fields),
-    ]
-    if clashes := sorted({name for name in taken if taken.count(name) > 1}):
-        raise ValueError(f"two fields would both be the branch {clashes[0]}: rename or remove one")
-    return names
+        fields = {str(column): name for column, name in names.items()}
+        file[NOTES] = notes.of_joint(joint, branches=fields, seal=checksums.BLANK)
 
 
 def _identifiers(first: int, size: int) -> dict[str, ak.Array]:
@@ -194,18 +157,22 @@ def _identifiers(first: int, size: int) -> dict[str, ak.Array]:
     return {"run": ones, "luminosityBlock": ones, "event": numbers}
 
 
-def _columns(events: Events, branches: Mapping[str, str], rntuple: bool) -> dict[str, ak.Array]:
+def _columns(
+    events: Events, names: Mapping[Column, str], narrow: set[Column], rntuple: bool
+) -> dict[str, ak.Array]:
     """What to fill. A TTree takes each collection as a list of records, to share one counter."""
-    columns = {}
-    for key, branch in branches.items():
-        name, _, field = key.partition(".") if key not in events.fields else (key, "", "")
-        if name not in LISTS:
-            columns[branch] = ak.to_packed(events[name][field] if field else events[name])
-        elif rntuple:
-            columns[f"n{PREFIX[name]}"] = ak.values_astype(ak.num(events[name]), np.int32)
-            columns[branch] = ak.to_packed(events[name][field])
-        elif PREFIX[name] not in columns:
-            columns[PREFIX[name]] = ak.to_packed(ak.without_parameters(events[name]))
+    columns = {
+        name: ak.to_packed(branches.narrowed(events, x) if x in narrow else x.of(events))
+        for x, name in names.items()
+    }
+    for collection in Schema.of(events).lists:
+        prefix, own = branches.prefix(collection), {}
+        for name in (name for x, name in names.items() if x.collection == collection):
+            own[name] = ak.from_regular(columns.pop(name))
+        if rntuple:
+            columns |= {f"n{prefix}": ak.values_astype(ak.num(events[collection]), np.int32)} | own
+        else:
+            columns[prefix] = ak.zip({x.removeprefix(f"{prefix}_"): own[x] for x in own})
     return columns
 
 

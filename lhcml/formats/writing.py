@@ -8,10 +8,12 @@ from types import ModuleType
 from typing import Any
 
 import awkward as ak
+import numpy as np
 
 from lhcml.events import record
 from lhcml.events.joining import Joint, require_same_fields
 from lhcml.events.record import Events
+from lhcml.events.schema import Schema
 from lhcml.formats import checksums, notes
 from lhcml.formats.atomic import PathLike, replacing, require_writable
 from lhcml.formats.paths import ENDINGS, beside, ending
@@ -37,6 +39,7 @@ def write(
     Args:
         events: events, or an iterable of them.
         path: its ending decides the format. A ROOT file gets NanoAOD's trees `Events` and `Runs`.
+            A CSV file gets the DarkMachines format, or a flat table for events without objects.
         rntuple: make `Events` an RNTuple instead of a TTree.
         first_event: the first number in a ROOT or CSV file, for events that bring none.
     """
@@ -56,13 +59,13 @@ def write(
             "replace one of their inputs: choose a name that does not match"
         )
     with replacing(path) as scratch:
-        module.write(_alike(first, chunks, joint), scratch, joint, **options)
+        layout = module.write(_alike(first, chunks, joint), scratch, joint, **options)
         if kind != ".csv":
             checksums.seal(scratch)
             return
         with replacing(beside(target)) as companion:
-            content = notes.of_joint(joint, events=joint.size, checksum=checksums.of_file(scratch))
-            companion.write_text(content, encoding="utf-8")
+            layout |= {"events": joint.size, "checksum": checksums.of_file(scratch)}
+            companion.write_text(notes.of_joint(joint, **layout), encoding="utf-8")
 
 
 def writer_for(path: PathLike) -> ModuleType:
@@ -74,8 +77,15 @@ def writer_for(path: PathLike) -> ModuleType:
 
 def _alike(first: Events, others: Iterator[Events], joint: Joint) -> Iterator[Events]:
     """Chunks with equal fields, none too large for a ROOT basket. `joint` gathers their books."""
+    types = Schema.of(first).columns()
     for chunk in itertools.chain([first], others):
         record.require_record(chunk)
         require_same_fields(first, chunk, ("the first chunk", "a later one"))
+        for column, kind in Schema.of(chunk).columns().items() if len(chunk) else ():
+            if not np.can_cast(kind, types.get(column, kind)):
+                raise ValueError(
+                    f"{column} is {types[column]} in the first chunk and {kind} in a later one: "
+                    "give it one type"
+                )
         joint.add_events(chunk)
         yield from (chunk[k : k + WRITE_CHUNK] for k in range(0, max(len(chunk), 1), WRITE_CHUNK))

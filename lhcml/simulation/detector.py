@@ -6,7 +6,9 @@ import awkward as ak
 import numpy as np
 
 from lhcml.events import record
-from lhcml.events.record import LEPTON_MASS, Events
+from lhcml.events.kinematics import wrap
+from lhcml.events.record import Events
+from lhcml.events.schema import LEPTONS, species
 from lhcml.simulation.tops_driver import Truth
 
 
@@ -67,14 +69,14 @@ def measure(truth: Truth, random: np.random.Generator) -> Events:
         eta, phi = np.array([eta, phi]) + random.normal(0, response.angle, (2, len(rows)))
         shift = scale * pt * np.array([np.cos(phi), np.sin(phi)]) - truth.clusters[rows, :2].T
         visible += np.transpose([np.bincount(event[rows], part, size) for part in shift])
-        columns = {"pt": scale * pt, "eta": eta, "phi": np.arctan2(np.sin(phi), np.cos(phi))}
+        columns = {"pt": scale * pt, "eta": eta, "phi": wrap(phi)}
         if name == "jets":
             rate = np.select([flavour[rows] == k for k in TAG_RATES], list(TAG_RATES.values()))
             columns["mass"] = np.where(mass > 1e-3, scale * mass, 0.0)
             columns["btag"] = (random.random(len(rows)) < rate) & (np.abs(eta) < TRACKER_ETA)
         else:
-            columns["mass"] = np.full(len(rows), LEPTON_MASS.get(name, 0.0))
-            if name in LEPTON_MASS:
+            columns["mass"] = np.full(len(rows), species(name).mass)
+            if name in LEPTONS:
                 columns["charge"] = -np.sign(truth.kinds[rows]).astype(np.int32)
         seen = (columns["pt"] > response.pt) & (np.abs(eta) < response.eta)
         seen &= random.random(len(rows)) < response.efficiency

@@ -10,14 +10,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from lhcml.events.joining import concatenate
-from lhcml.events.record import (
-    KINEMATICS,
-    LEPTON_MASS,
-    Events,
-    collection,
-    make_events,
-    with_attrs,
-)
+from lhcml.events.record import Events, collection, make_events, with_attrs
+from lhcml.events.schema import KINEMATICS, species
 from lhcml.simulation.pythia import QUIET, job_seed, simulated, version
 from lhcml.simulation.zjets_driver import Batch, Job, run
 from lhcml.workers import Workers
@@ -142,7 +136,7 @@ def events_of(batch: Batch) -> Events:
     """A job's events, with weight 1."""
     size = len(batch.muons)
     muons = dict(zip(KINEMATICS, batch.muons.reshape(-1, 4).T, strict=True))
-    muons["mass"] = np.full(2 * size, LEPTON_MASS["muons"])
+    muons["mass"] = np.full(2 * size, species("muons").mass)
     muons["charge"] = np.tile(np.array([-1, 1], np.int32), size)
     jets = dict(zip(KINEMATICS, batch.jets.T, strict=True))
     return make_events(

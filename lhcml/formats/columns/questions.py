@@ -1,4 +1,4 @@
-"""Asking about what a tree leaves open: one short error, with arguments that can be pasted."""
+"""Asking about what a file leaves open: one short error, with arguments that can be pasted."""
 
 from dataclasses import dataclass, field
 
@@ -17,7 +17,7 @@ class Doubt(ValueError):
 
 @dataclass
 class Questions:
-    """The doubts about one tree. `given` is the `branches=` that was passed."""
+    """The doubts about one file. `given` is the `branches=` that was passed."""
 
     given: dict[str, list[str]]
     asked: list[str] = field(default_factory=list)

@@ -3,7 +3,7 @@
 import bisect
 import re
 
-from lhcml.formats.root_tree import Tree
+from lhcml.formats.columns.source import Source
 
 UPART, PNET, DEEPJET = "Jet_btagUParTAK4B", "Jet_btagPNetB", "Jet_btagDeepFlavB"
 DEEPCSV, CSV = "Jet_btagDeepB", "Jet_btagCSVV2"
@@ -53,13 +53,13 @@ _MENUS = {
 }
 
 
-def medium(tree: Tree, taggers: list[str]) -> tuple[str, dict[int, float]] | None:
+def medium(source: Source, taggers: list[str]) -> tuple[str, dict[int, float]] | None:
     """The best of these taggers that has a working point for the file, and its cut by run.
 
     Simulation has one cut, under run 0.
     """
-    eras = _eras_of_data(tree) or {0: _era_of_simulation(tree)}
-    legacy = _is_ultra_legacy(tree)
+    eras = _eras_of_data(source) or {0: _era_of_simulation(source)}
+    legacy = _is_ultra_legacy(source)
     for tagger in filter(taggers.__contains__, _USUAL):
         points = {
             run: _points(era, legacy) if era else MEDIUM[_USUAL[tagger]]
@@ -77,26 +77,26 @@ def _points(era: str, legacy: bool) -> dict[str, float]:
     return earlier
 
 
-def _eras_of_data(tree: Tree) -> dict[int, str | None]:
-    if "run" not in tree.names or "genWeight" in tree.names:
+def _eras_of_data(source: Source) -> dict[int, str | None]:
+    if "run" not in source.names or "genWeight" in source.names:
         return {}
-    runs = tree.distinct("run").tolist()
+    runs = source.distinct("run").tolist()
     starts = list(_FIRST_RUN)
     if runs and runs[0] < starts[0]:
         return {}
     return {run: _FIRST_RUN[starts[bisect.bisect(starts, run) - 1]] for run in runs}
 
 
-def _era_of_simulation(tree: Tree) -> str | None:
-    menu = " ".join(name for name in tree.names if name.startswith("HLT_"))
+def _era_of_simulation(source: Source) -> str | None:
+    menu = " ".join(name for name in source.names if name.startswith("HLT_"))
     year = next((year for year, paths in _MENUS.items() if re.search(paths, menu)), None)
-    trained = re.search(r"106X \((201[678](APV)?)\)", tree.title("Jet_puId"))
+    trained = re.search(r"106X \((201[678](APV)?)\)", source.title("Jet_puId"))
     return trained[1] if trained and year in (None, "2016") else year
 
 
-def _is_ultra_legacy(tree: Tree) -> bool:
-    title = tree.title("Jet_puId")
+def _is_ultra_legacy(source: Source) -> bool:
+    title = source.title("Jet_puId")
     if "106X" in title or "pre-UL" in title:
         return "106X" in title
     # NanoAOD got the second of these with the Ultra Legacy, and later lost the first.
-    return "Jet_btagDeepC" not in tree.names or "Jet_btagDeepCvL" in tree.names
+    return "Jet_btagDeepC" not in source.names or "Jet_btagDeepCvL" in source.names

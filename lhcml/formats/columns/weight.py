@@ -1,12 +1,11 @@
-"""Which branches of a tree weight its events."""
+"""Which columns weight the events."""
 
 import re
 
 import numpy as np
 
-from lhcml.formats.root_objects import squashed
-from lhcml.formats.root_questions import Doubt
-from lhcml.formats.root_tree import Tree
+from lhcml.formats.columns.questions import Doubt
+from lhcml.formats.columns.source import Source, squashed
 from lhcml.messages import listed
 
 _ALIKE = re.compile(r"weight|wgh?t|_wt$|^(evt|event|mc|gen|total)?_?wt?$", re.IGNORECASE)
@@ -27,12 +26,16 @@ _CORRECTION = re.compile(r"pileup|^pu|_pu$|leptonSF$|jvt$", re.IGNORECASE)
 _ATLAS_FACTORS = re.compile(r"scalefactor_(pileup|ele|muon|zvertex)", re.IGNORECASE)
 
 
-def factors(tree: Tree) -> list[str]:
+def factors(source: Source) -> list[str]:
     """The branches whose product is the event's weight; none for unweighted events."""
-    alike = _alike(tree)
-    single = [name for name in alike if _is_per_event(name, tree)]
+    for name in filter(_ALIKE.search, source.contents):
+        usual = _PLAIN.fullmatch(squashed(name)) or _GENERATOR.fullmatch(squashed(name))
+        if usual and str(source.type(name)) == "string":
+            raise Doubt(f"{name} holds text, and cannot weight the events", {"weight": []})
+    alike = _alike(source)
+    single = [name for name in alike if _is_per_event(name, source)]
     generator = [name for name in single if _GENERATOR.fullmatch(squashed(name))][:1]
-    single = [name for name in single if not (generator and _rescales(name, generator[0], tree))]
+    single = [name for name in single if not (generator and _rescales(name, generator[0], source))]
     single = [name for name in single if not _VARIATION.search(name)] or single
     plain = [name for name in single if _PLAIN.fullmatch(squashed(name))]
     lists = [name for name in alike if name not in single and _is_list_of_weights(name)]
@@ -49,22 +52,22 @@ def factors(tree: Tree) -> list[str]:
             {"weight": total[:1] or corrected or single[:1]},
         )
     # Collision data and some Delphes files store 0 throughout, which means no weights.
-    if not single or not any(map(np.any, tree.values(single[0]))):
+    if not single or not any(map(np.any, source.values(single[0]))):
         return []
-    return single + list(filter(_ATLAS_FACTORS.fullmatch, tree.names)) * (single == ["mcWeight"])
+    return single + list(filter(_ATLAS_FACTORS.fullmatch, source.names)) * (single == ["mcWeight"])
 
 
-def _alike(tree: Tree) -> list[str]:
+def _alike(source: Source) -> list[str]:
     """The branches that are named like a weight, less those known to be something else."""
     return [
         name
-        for name in filter(_ALIKE.search, tree.contents)
+        for name in filter(_ALIKE.search, source.contents)
         if not _NO_WEIGHT.search(name)
-        and not ("genWeight" in tree.names and _BESIDE_GENWEIGHT.match(name))
+        and not ("genWeight" in source.names and _BESIDE_GENWEIGHT.match(name))
         # Delphes lists the generator's variations beside the weight.
-        and not ("Event.Weight" in tree.names and re.match(r"Weight(LHEF)?\b|EventLHEF\.", name))
-        and tree.depth(name)
-        and not tree.is_bool(name)
+        and not ("Event.Weight" in source.names and re.match(r"Weight(LHEF)?\b|EventLHEF\.", name))
+        and source.depth(name)
+        and not source.is_bool(name)
     ]
 
 
@@ -72,17 +75,17 @@ def _is_list_of_weights(name: str) -> bool:
     return bool(_LIST.fullmatch(squashed(name.rpartition(".")[2])))
 
 
-def _is_per_event(name: str, tree: Tree) -> bool:
-    if name == "Event.Weight" or tree.depth(name) == 1:
+def _is_per_event(name: str, source: Source) -> bool:
+    if name == "Event.Weight" or source.depth(name) == 1:
         return True
-    return _is_list_of_weights(name) and tree.is_single(name)
+    return _is_list_of_weights(name) and source.is_single(name)
 
 
-def _rescales(name: str, generator: str, tree: Tree) -> bool:
+def _rescales(name: str, generator: str, source: Source) -> bool:
     """Whether a branch is named after the generator's weight, and is one constant for the file.
 
     Like a stored sum of weights, that belongs to the sample's normalisation, and to no event.
     """
     if name == generator or squashed(generator) not in squashed(name):
         return False
-    return len(tree.distinct(name)) <= 1
+    return len(source.distinct(name)) <= 1

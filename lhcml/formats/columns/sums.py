@@ -1,19 +1,19 @@
-"""The sum of weights before any skim, as NanoAOD, ATLAS Open Data and other ROOT files hold it."""
+"""The sum of weights before any skim, as NanoAOD, ATLAS Open Data and other files hold it."""
 
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import awkward as ak
 import numpy as np
 
-from lhcml.events.books import Books, counted, source
+from lhcml.events.books import Books, counted
+from lhcml.events.books import source as known_sum
 from lhcml.events.identity import digest
 from lhcml.events.population import ASK
 from lhcml.events.processes import Process
 from lhcml.events.tallies import Tally
 from lhcml.events.weighting import effective_size
-from lhcml.formats.root_layouts import branch_names
+from lhcml.formats.columns.source import Batch, Source
 from lhcml.messages import listed
 
 ATLAS_SUMS = ("SumWeights", "sum_of_weights")
@@ -28,24 +28,25 @@ STEP = 2**20
 class Datasets:
     """ATLAS repeats a whole dataset's figures in each of its events, in all of its files."""
 
-    def __init__(self, tree: Any, names: list[str]) -> None:
+    def __init__(self, source: Source) -> None:
+        names = source.names
         self.factors = next((x for x in ATLAS_CROSS_SECTIONS if set(x) <= set(names)), ())
         stored = [name for name in ATLAS_SUMS if name in names][:1]
         self.branches = [*stored, *self.factors, *[CHANNEL] * (CHANNEL in names)]
-        starts = range(0, tree.num_entries, STEP) if stored else ()
-        self.rows = sorted({x for k in starts for x in self._runs(tree, k, k + STEP)[0]})
+        batches = source.batches(self.branches, STEP) if stored and source.size else ()
+        self.rows = sorted({row for batch in batches for row in self._runs(batch)[0]})
 
-    def _runs(self, tree: Any, start: int, stop: int) -> tuple[list[tuple[float, ...]], np.ndarray]:
-        """The figures of each stretch of events that share them, and those stretches' lengths."""
-        columns = [tree[name].array(entry_start=start, entry_stop=stop) for name in self.branches]
+    def _runs(self, batch: Batch) -> tuple[list[tuple[float, ...]], np.ndarray]:
+        """The different figures, and each event's place among them."""
+        columns = [batch[name] for name in self.branches]
         table = np.nan_to_num(np.array(columns, np.float64)).T
         firsts = np.flatnonzero(np.append(True, (table[1:] != table[:-1]).any(1))[: len(table)])
         rows, place = np.unique(table[firsts], axis=0, return_inverse=True)
         return list(map(tuple, rows.tolist())), np.repeat(place, np.diff([*firsts, len(table)]))
 
-    def places(self, tree: Any, start: int, stop: int) -> np.ndarray:
+    def places(self, batch: Batch) -> np.ndarray:
         """Each event's dataset, as its place in `tallies`."""
-        rows, place = self._runs(tree, start, stop)
+        rows, place = self._runs(batch)
         return np.array([self.rows.index(row) for row in rows], np.int64)[place]
 
     def tallies(self, **facts: Any) -> Iterator[Tally]:
@@ -55,28 +56,28 @@ class Datasets:
             state = f"ATLAS {row[-1]:g}" if CHANNEL in self.branches else name
             stated = self.factors and cross_section > 0
             process = Process(cross_section, [name], [state]) if stated else None
-            yield source(name, row[0], process=process, **facts)
+            yield known_sum(name, row[0], process=process, **facts)
 
 
-def datasets_of(tree: Any, weight: list[str]) -> Datasets | None:
-    """A tree's ATLAS datasets, if it has such figures and they are for the weight in use."""
-    found = Datasets(tree, branch_names(tree)) if "mcWeight" in weight else None
+def datasets_of(source: Source, weight: list[str]) -> Datasets | None:
+    """A source's ATLAS datasets, if it has such figures and they are for the weight in use."""
+    found = Datasets(source) if "mcWeight" in weight else None
     return found if found and found.rows and min(row[0] for row in found.rows) > 0 else None
 
 
 def tally_of(
-    file: Any, tree: Any, name: str, weight: list[str], weights: Iterable[np.ndarray], **facts: Any
+    source: Source, name: str, weight: list[str], weights: Iterable[np.ndarray], **facts: Any
 ) -> Tally:
     """NanoAOD's sum from `Runs`; else that of the `weights`, unless the file shows it is a skim.
 
     `weight` lists the branches that the weights are the product of.
     """
-    names, runs, size = branch_names(tree), _runs(file), tree.num_entries
+    names, runs, size = source.names, source.runs(), source.size
     if runs.get("genEventSumw") and ("genWeight" in weight or not size):
         total = runs["genEventSumw"]
         facts |= {"effective": effective_size(total, runs.get("genEventSumw2"))}
-        return source(name, total, events=size, count=runs.get("genEventCount"), **facts)
-    candidates = [*file.keys(cycle=False), *(x for x in names if "." not in x and weight)]
+        return known_sum(name, total, events=size, count=runs.get("genEventCount"), **facts)
+    candidates = [*source.beside(), *(x for x in names if "." not in x and weight)]
     if runs.get("genEventSumw"):
         facts["unknown"] = "the sum in the file's Runs is that of genWeight, not of these weights"
     elif "genWeight" in names and size:
@@ -86,14 +87,6 @@ def tally_of(
     if "unknown" in facts:
         facts["unknown"] += ASK
     return counted(name, weights, **facts)
-
-
-def _runs(file: Any) -> dict[str, float]:
-    if "Runs" not in file or not hasattr(file["Runs"], "num_entries"):
-        return {}
-    names = [name for name in branch_names(file["Runs"]) if name.startswith("genEvent")]
-    sums = {name.rstrip("_"): float(ak.sum(file["Runs"][name].array())) for name in names}
-    return {name: x for name, x in sums.items() if np.isfinite(x)}
 
 
 def runs_of(books: Books) -> dict[str, np.ndarray] | None:

@@ -1,18 +1,20 @@
-"""Which branches of a tree hold the leptons, photons, jets and missing momentum.
+"""Which columns hold the leptons, photons, jets and missing momentum.
 
-Branches whose names differ only in the quantity form a group: `mu1_pt`, `mu1_eta` and `mu1_phi`
+Columns whose names differ only in the quantity form a group: `mu1_pt`, `mu1_eta` and `mu1_phi`
 are the group "mu1". The words of that label say what the group holds.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
-from lhcml.formats.root_plan import lacking
-from lhcml.formats.root_questions import Doubt
-from lhcml.formats.root_tree import Tree
+from lhcml.events.schema import KINEMATICS, species
+from lhcml.formats.columns.plan import COORDINATES, lacking
+from lhcml.formats.columns.questions import Doubt
+from lhcml.formats.columns.source import Source, squashed
 from lhcml.messages import listed
 
 KINDS = {
@@ -70,11 +72,6 @@ _RANK = re.compile(
 )
 
 
-def squashed(name: str) -> str:
-    """A name without case and separators."""
-    return name.lower().replace("_", "").replace(".", "")
-
-
 @dataclass
 class Group:
     """The branches `prefix + quantity + suffix`."""
@@ -91,15 +88,26 @@ class Group:
         return "_".join(filter(None, (self.prefix.strip("_."), self.suffix.strip("_."))))
 
     @property
+    def name(self) -> str:
+        """What `collections=` calls it: the label without ATLAS's `AuxDyn` and `NOSYS`."""
+        plain = _is_nominal(self.suffix)
+        return re.sub(r"(Aux(Dyn)?)?[_.]*$", "", self.prefix) if plain else self.label
+
+    @property
     def is_usual(self) -> bool:
         """Whether the label names the usual objects of its kind, or a selection of them."""
         return bool(_USUAL.fullmatch(_RANK.sub("", self.qualifier).replace(" ", "")))
 
-    def quantity(self, name: str) -> str | None:
-        """What a branch of this group holds: "btag" for `jet1_btag`. None for other branches."""
-        prefix = re.sub(r"(\\\.|_)$", "[_.]", re.escape(self.prefix))
+    @cached_property
+    def _member(self) -> re.Pattern[str]:
+        stem, divided = re.subn(r"(Aux(Dyn)?)?[_.]$", "", self.prefix)
+        start = re.escape(stem) + (r"(?:Aux(?:Dyn)?)?[_.]" if divided else r"(?!\d)")
         suffix = f"(?:{re.escape(self.suffix)}){'?' if _is_nominal(self.suffix) else ''}"
-        found = re.fullmatch(rf"{prefix}(\D.*?){suffix}", name, re.IGNORECASE)
+        return re.compile(rf"{start}(.+?)[_.]?(?<!\d(?=\d)){suffix}", re.IGNORECASE)
+
+    def quantity(self, name: str) -> str | None:
+        """What a column of this group holds: "btag" for `jet1_btag`. None for other columns."""
+        found = self._member.fullmatch(name)
         return found[1] if found else None
 
 
@@ -130,24 +138,28 @@ def _splits(name: str) -> Iterator[tuple[str, str]]:
             yield name[: found.start()], name[found.end() :]
 
 
-def groups(tree: Tree) -> list[Group]:
-    """Every group of branches with a momentum, and the four-vectors that are stored whole."""
-    spellings = defaultdict(list)
-    for name in tree.contents:
-        spellings[squashed(name.replace("fCoordinates.f", ""))].append(name)
-    found = []
-    for prefix, suffix in dict.fromkeys(chain.from_iterable(map(_splits, tree.contents))):
-        kind, qualifier = _meaning(f"{prefix} {suffix}")
-        fields = {}
-        start, ends = squashed(prefix), [squashed(suffix), *[""] * _is_nominal(suffix)]
-        for field, aliases in (_MET_FIELDS if kind == "met" else _FIELDS).items():
-            keys = (start + alias + end for end in ends for alias in aliases)
-            if names := next(filter(None, map(spellings.get, keys)), None):
-                fields[field] = max(names, key=lambda name: name.startswith(prefix))
-        if fields.keys() & {"pt", "px"} or (kind == "met" and fields):
-            found.append(Group(prefix, suffix, kind, qualifier, fields))
-    for name in tree.contents:
-        if (whole := _WHOLE_VECTOR.fullmatch(name)) and not tree.depth(name):
+def group_of(prefix: str, suffix: str, source: Source) -> Group:
+    """The group of the columns that have these around their quantity."""
+    kind, qualifier = _meaning(f"{prefix} {suffix}")
+    fields = {}
+    start, ends = squashed(prefix), [squashed(suffix), *[""] * _is_nominal(suffix)]
+    for field, aliases in (_MET_FIELDS if kind == "met" else _FIELDS).items():
+        keys = (start + alias + end for end in ends for alias in aliases)
+        if names := next(filter(None, map(source.spellings.get, keys)), None):
+            fields[field] = max(names, key=lambda name: name.startswith(prefix))
+    return Group(prefix, suffix, kind, qualifier, fields)
+
+
+def groups(source: Source) -> list[Group]:
+    """Every group of columns with a momentum, and the four-vectors that are stored whole."""
+    splits = dict.fromkeys(chain.from_iterable(map(_splits, source.contents)))
+    found = [
+        group
+        for group in (group_of(prefix, suffix, source) for prefix, suffix in splits)
+        if group.fields.keys() & {"pt", "px"} or (group.kind == "met" and group.fields)
+    ]
+    for name in source.contents:
+        if (whole := _WHOLE_VECTOR.fullmatch(name)) and not source.depth(name):
             label = whole[1] or name
             found.append(Group(label, "", *_meaning(label), {}))
     return found
@@ -172,9 +184,9 @@ def holding(momenta: Sequence[str], found: Sequence[Group]) -> list[Group]:
     return [known[name] for name in momenta if name in known]
 
 
-def recognised(kind: str, found: Sequence[Group], tree: Tree) -> list[Group]:
+def recognised(kind: str, found: Sequence[Group], source: Source) -> list[Group]:
     """The group that holds a collection, or one group for each of its objects, or none."""
-    families = _families(kind, found, tree)
+    families = _families(kind, found, source)
     if not families:
         return []
     if len(families) == 1 and families[0][0].is_usual:
@@ -187,13 +199,13 @@ def recognised(kind: str, found: Sequence[Group], tree: Tree) -> list[Group]:
         )
         plain = next(filter(None, preferred), [])
     # A list called `Jet` holds all the jets; one number called `jet_pt` may be one of several.
-    if len(plain) == 1 and (kind == "met" or tree.depth(_momentum(plain[0][0])) != 1):
+    if len(plain) == 1 and (kind == "met" or source.depth(momentum(plain[0][0])) != 1):
         return plain[0]
     readable = [
         family
         for family in families
         if not any(lacking(kind, group.fields) for group in family)
-        and (kind != "met" or tree.is_single(_momentum(family[0])))
+        and (kind != "met" or source.is_single(momentum(family[0])))
     ]
     raise Doubt(
         f"{listed(group.label for family in families for group in family)} may be its {kind}",
@@ -201,11 +213,12 @@ def recognised(kind: str, found: Sequence[Group], tree: Tree) -> list[Group]:
     )
 
 
-def _momentum(group: Group) -> str:
+def momentum(group: Group) -> str:
+    """The column with its pT, or else its first."""
     return next(iter(group.fields.values()), "")
 
 
-def _families(kind: str, found: Sequence[Group], tree: Tree) -> list[list[Group]]:
+def _families(kind: str, found: Sequence[Group], source: Source) -> list[list[Group]]:
     """The candidates for a collection, the likeliest first. `jet1` and `jet2` are one candidate."""
     candidates: list[Group] = []
     alike = (group for group in found if group.kind == kind)
@@ -221,7 +234,7 @@ def _families(kind: str, found: Sequence[Group], tree: Tree) -> list[list[Group]
     families = defaultdict(list)
     for group in candidates:
         ranked = kind != "met" and _RANK.search(group.qualifier)
-        single = ranked and tree.depth(_momentum(group)) == 1
+        single = ranked and source.depth(momentum(group)) == 1
         key = (_RANK.sub("", group.qualifier).strip(),) if single else group.label
         families[key].append(group)
     return sorted(
@@ -230,23 +243,33 @@ def _families(kind: str, found: Sequence[Group], tree: Tree) -> list[list[Group]
     )
 
 
-def sources(kind: str, family: Sequence[Group], tree: Tree) -> dict[str, list[str]]:
-    """The branches to read for each field that all of these groups have."""
+def needed(kind: str | None, have: Collection[str]) -> list[str]:
+    """Those of a group's fields that make its objects. `kind` is None for further collections."""
+    cartesian = lacking("jets", {*KINEMATICS}.intersection(have)) and {"px", "py"} <= {*have}
+    if cartesian and "pz" not in have and {"pt", "phi"} <= {*have}:
+        cartesian = False
+    unneeded = {"pt", "eta", "phi"} if cartesian else {"px", "py", "pz"}
+    timelike = kind in ("jets", None) and "mass" not in have and not lacking("jets", have)
+    unneeded |= set() if timelike else {"energy"}
+    tags = {"leptons": ("charge", "type")}.get(kind or "", (species(kind or "").tag,))
+    return [part for part in have if part in (*COORDINATES, *tags) and part not in unneeded]
+
+
+def parts(kind: str, family: Sequence[Group], source: Source) -> dict[str, list[str]]:
+    """The columns to read for each field that all of these groups have."""
     have = [field for field in family[0].fields if all(field in group.fields for group in family)]
-    unneeded = {"type"} if kind != "leptons" else set()
-    if kind != "jets" or "mass" in have:
-        unneeded.add("energy")
-    if not lacking(kind, {"pt", "eta", "phi"}.intersection(have)):
-        unneeded |= {"px", "py", "pz"}
-    if kind == "met":
-        unneeded |= {"eta", "pz", "mass", "charge"}
-    result = {
-        field: [group.fields[field] for group in family] for field in have if field not in unneeded
-    }
-    # Beyond its counter, an array of fixed length may hold what an earlier event left there.
-    if kind != "met" and len(family) == 1 and tree.has_fixed_length(_momentum(family[0])):
-        stem = re.escape(squashed(family[0].label).removesuffix("s"))
-        counter = re.compile(f"(n|num){stem}s?|{stem}s?(n|size|count)")
-        if counters := [name for name in tree.names if counter.fullmatch(squashed(name))]:
-            result["count"] = counters[:1]
-    return result
+    result = {field: [group.fields[field] for group in family] for field in needed(kind, have)}
+    fixed = kind != "met" and len(family) == 1 and source.has_fixed_length(momentum(family[0]))
+    return result | (counter(family[0], source) if fixed else {})
+
+
+def counters(group: Group, source: Source) -> list[str]:
+    """The columns that count a group's objects, such as `nJet` or `jet_n`."""
+    stem = re.escape(squashed(group.name).removesuffix("s"))
+    pattern = re.compile(f"(n|num){stem}s?|{stem}s?(n|size|count)")
+    return [name for name in source.names if pattern.fullmatch(squashed(name))]
+
+
+def counter(group: Group, source: Source) -> dict[str, list[str]]:
+    """Beyond its counter, an array of fixed length may hold what an earlier event left there."""
+    return {"count": names[:1]} if (names := counters(group, source)) else {}

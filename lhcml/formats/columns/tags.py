@@ -1,4 +1,4 @@
-"""Which branch of a tree tags its b jets, and at which cut."""
+"""Which column tags the b jets, and at which cut."""
 
 import re
 from collections import defaultdict
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lhcml.formats import working_points
-from lhcml.formats.root_objects import Group, squashed
-from lhcml.formats.root_plan import Tag, is_filler
-from lhcml.formats.root_questions import Doubt
-from lhcml.formats.root_tree import Tree
+from lhcml.formats.columns import working_points
+from lhcml.formats.columns.groups import Group
+from lhcml.formats.columns.plan import Tag, is_filler
+from lhcml.formats.columns.questions import Doubt
+from lhcml.formats.columns.source import Source, squashed
 from lhcml.messages import listed
 
 KEY = "jets.btag"
@@ -41,7 +41,7 @@ def split_cut(entry: str) -> tuple[str, float | None]:
         raise ValueError(f"{KEY} takes 'branch' or 'branch > number', not {entry!r}") from None
 
 
-def given(entries: Sequence[str], tree: Tree) -> Tag:
+def given(entries: Sequence[str], source: Source) -> Tag:
     """The tag that `branches=` names: a flag, a known discriminant, or any with its cut."""
     names = [split_cut(entry)[0] for entry in entries]
     cuts = {split_cut(entry)[1] for entry in entries} - {None}
@@ -49,31 +49,31 @@ def given(entries: Sequence[str], tree: Tree) -> Tag:
         raise ValueError(f"{KEY} takes one cut for all jets")
     if (cut := next(iter(cuts), None)) is not None:
         return Tag(names, {0: cut})
-    if known := _known(names, tree):
+    if known := _known(names, source):
         return known
-    if next(tree.values(names[0])).dtype.kind == "f" and not _is_flag(names, tree):
+    if next(source.values(names[0])).dtype.kind == "f" and not _is_flag(names, source):
         raise ValueError(f"{names[0]} is no flag; give your working point, {_with_cut(names)}")
     return Tag(names)
 
 
-def recognised(jets: Sequence[Group], others: Sequence[Group], tree: Tree) -> Tag | None:
+def recognised(jets: Sequence[Group], others: Sequence[Group], source: Source) -> Tag | None:
     """The tag of these jets, if the tree has anything like one."""
     by_quantity = defaultdict(list)
-    alike = [name for name in tree.contents if _is_alike(name)]
+    alike = [name for name in source.contents if _is_alike(name)]
     for group in jets:
         for name in alike:
             if (quantity := group.quantity(name)) and _is_alike(quantity):
                 by_quantity[quantity].append(name)
-    if len(jets) == 1 and (known := _known([names[0] for names in by_quantity.values()], tree)):
+    if len(jets) == 1 and (known := _known([names[0] for names in by_quantity.values()], source)):
         return known
     whole = {
         quantity: names
         for quantity, names in by_quantity.items()
-        if len(names) == len(jets) and all(map(tree.depth, names))
+        if len(names) == len(jets) and all(map(source.depth, names))
     }
-    if "BTag" in whole and next(tree.values(whole["BTag"][0])).dtype.kind != "f":
+    if "BTag" in whole and next(source.values(whole["BTag"][0])).dtype.kind != "f":
         return Tag(whole["BTag"])  # Delphes's bit mask
-    flags = {quantity: names for quantity, names in whole.items() if _is_flag(names, tree)}
+    flags = {quantity: names for quantity, names in whole.items() if _is_flag(names, source)}
     plain = [names for quantity, names in flags.items() if squashed(quantity) == "btag"]
     if plain or len(flags) == 1:
         return Tag((plain or list(flags.values()))[0])
@@ -86,7 +86,7 @@ def recognised(jets: Sequence[Group], others: Sequence[Group], tree: Tree) -> Ta
             f"yours, {_with_cut(next(iter(whole.values())))}",
             {KEY: []},
         )
-    stray = [names[0] for names in by_quantity.values()] + _elsewhere(alike, jets, others, tree)
+    stray = [names[0] for names in by_quantity.values()] + _elsewhere(alike, jets, others, source)
     if stray:
         raise Doubt(
             f"{listed(stray)} may mark b jets, but cannot be matched to its jets", {KEY: []}
@@ -99,11 +99,11 @@ def _is_alike(name: str) -> bool:
 
 
 def _elsewhere(
-    alike: list[str], jets: Sequence[Group], others: Sequence[Group], tree: Tree
+    alike: list[str], jets: Sequence[Group], others: Sequence[Group], source: Source
 ) -> list[str]:
     """Tags without the jets' prefix, and collections of b jets."""
-    depth = max((tree.depth(name) for group in jets for name in group.fields.values()), default=2)
-    bare = [name for name in alike if _BARE.match(name) and tree.depth(name) == depth]
+    depth = max((source.depth(name) for group in jets for name in group.fields.values()), default=2)
+    bare = [name for name in alike if _BARE.match(name) and source.depth(name) == depth]
     return bare + [
         group.label
         for group in others
@@ -111,25 +111,25 @@ def _elsewhere(
     ]
 
 
-def _known(names: list[str], tree: Tree) -> Tag | None:
+def _known(names: list[str], source: Source) -> Tag | None:
     """The best of these discriminants that has a published working point."""
     if any(name.startswith("Jet_btag") for name in names) and (
-        point := working_points.medium(tree, names)
+        point := working_points.medium(source, names)
     ):
         return Tag([point[0]], point[1])
     for name, cut, marks in _PUBLIC:
-        if name in names and all(mark in tree.names for mark in marks):
+        if name in names and all(mark in source.names for mark in marks):
             return Tag([name], {0: cut})
     return None
 
 
-def _is_flag(names: Sequence[str], tree: Tree) -> bool:
+def _is_flag(names: Sequence[str], source: Source) -> bool:
     """Whether the branches hold only 0 and 1, beside what pads them."""
     return all(
-        tree.is_bool(name)
+        source.is_bool(name)
         or all(
             np.all((x == 1) | (is_filler(x) & ~(np.floor(x) < x)))
-            for x in (piece.astype(np.float64) for piece in tree.values(name))
+            for x in (piece.astype(np.float64) for piece in source.values(name))
         )
         for name in names
     )
