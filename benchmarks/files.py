@@ -8,6 +8,7 @@ from pathlib import Path
 
 import awkward as ak
 import numpy as np
+import pandas as pd
 import uproot
 from common import isolated, peak_megabytes, tiled, timed
 
@@ -30,6 +31,9 @@ def make_files(folder, size):
         "MET_pt": events.met.pt,
         "MET_phi": events.met.phi,
     }
+    flat = {f"mu{k + 1}_{x}": events.muons[x][:, k] for k in (0, 1) for x in record.KINEMATICS}
+    ak.to_dataframe(ak.Array(flat)).to_csv(folder / "table.csv", index=False, float_format="%.6g")
+    lhcml.write(events, folder / "ours.parquet")
     columns = {
         name: ak.values_astype(ak.without_parameters(x), np.float32) for name, x in columns.items()
     }
@@ -85,6 +89,9 @@ CASES = {
     "LHE, read": lambda folder: len(lhcml.read(folder / "events.lhe")),
     "LHE, iterate": lambda folder: in_chunks(folder / "events.lhe"),
     "our ROOT, read": lambda folder: len(lhcml.read(folder / "ours.root")),
+    "our Parquet, read": lambda folder: len(lhcml.read(folder / "ours.parquet")),
+    "CSV table, pandas": lambda folder: len(pd.read_csv(folder / "table.csv")),
+    "CSV table, read": lambda folder: len(lhcml.read(folder / "table.csv")),
     "CSV, read": lambda folder: len(lhcml.read(folder / "events.csv")),
     "CSV, iterate": lambda folder: in_chunks(folder / "events.csv"),
     "ROOT, read and select_zjets": lambda folder: lhcml.select_zjets(

@@ -59,8 +59,9 @@ def _reader(extra: Extra, collections: Collections, branches: Branches, unit: Un
         mapping = dict(ast.literal_eval(branches or "{}")) or None
     except (SyntaxError, TypeError, ValueError):
         raise ValueError(f"--branches takes a dictionary, not {branches}") from None
-    options = {"extra": extra, "collections": collections, "branches": mapping, "unit": unit}
-    return functools.partial(lhcml.read, **options)
+    return functools.partial(
+        lhcml.read, extra=extra or (), collections=collections or (), branches=mapping, unit=unit
+    )
 
 
 def _require_event_file(path: Path) -> None:
@@ -255,17 +256,14 @@ def compare(
     branches: Branches = None,
     unit: Unit = None,
 ) -> None:
-    """Print how samples compare with a reference."""
+    """Print how samples compare with a reference. The options for reading serve the true events."""
     from lhcml.formats.root import HISTOGRAMS
 
     if histograms:
         require_writable(histograms, HISTOGRAMS)
     read = _reader(extra, collections, branches, unit)
-    samples = {
-        name: read(path)
-        for name, path in [("Train", train), *zip(files, files, strict=True)]
-        if path
-    }
+    samples = {"Train": read(train)} if train else {}
+    samples |= {path: lhcml.read(path) for path in files}
     comparison = lhcml.compare(read(reference), samples).select(jets)
     print(comparison.table.to_string(float_format="{:.6g}".format, na_rep=""))
     if histograms:

@@ -98,12 +98,19 @@ def test_tables_as_people_save_them(read, how):
         (DIMUONS[:-5], "Expected 12 columns"),
         (DIMUONS.replace("1.5,-1,0.5", "1.5,,0.5"), "mu1_q is empty"),
         (DIMUONS.partition("\n")[2], "needs a header"),
+        ("a\tb\n1,234\t5\n", "'1,234' may have a decimal comma or mark thousands"),
+        ("a,b\nGeV,rad\n1,2\n3,4\n", "a holds numbers, but 'GeV' in data row 1"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_bad_table_names_the_cause(read, text, message):
     with pytest.raises(ValueError, match=f"a.csv: .*{message}"):
         read(text)
+
+
+def test_numbers_that_are_read_as_text_are_named(read):
+    with pytest.warns(UserWarning, match=r"b is read as text: '\(2.5\)'"):
+        assert read("a,b\n1.5,(2.5)\n2.5,(3.5)\n").b.tolist() == ["(2.5)", "(3.5)"]
 
 
 def test_a_column_s_type_fits_the_whole_file(tmp_path):

@@ -1,7 +1,6 @@
 """CSV files: DarkMachines events or a flat table, with our notes in a file beside them."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,17 +25,10 @@ def read(path: Path, name: str, request: Request) -> Opened:
         cause = "is for other events than the file now holds" if stored else "is missing"
         stored, unknown = [], f"{beside(path).name}, which holds the file's sums, {cause}{ASK}"
     types = stored[0].get("types") if stored else None
-    if types:
-        header: table.Header | None = table.Header(1, list(types))
-    else:
-        header = None if any(map(darkmachines.WITH_OBJECTS.match, lines)) else table.header(path)
-    if header is None or (
-        not types
-        and re.match(r"(?i)event.?id", header.names[0])
-        and "metphi" in map(str.lower, header.names[4:5])
-    ):
-        request.refuse_all_but((), "DarkMachines files")
+    header = table.Header(1, list(types)) if types else _header(path, lines)
+    if header is None:
         result = darkmachines.read(path, name, request, stored, bool(unknown))
+        request.refuse_all_but((), "DarkMachines files")
     else:
         source = table.Table(path, header, types, keep=not request.step)
         own = {Column(None, x): x for x in types or ()}
@@ -44,6 +36,12 @@ def read(path: Path, name: str, request: Request) -> Opened:
     if unknown:
         result.books = result.books.each(lambda x: x._replace(facts=x.facts | {"unknown": unknown}))
     return result
+
+
+def _header(path: Path, lines: list[str]) -> table.Header | None:
+    """That of a table; None for DarkMachines events, which may have one too."""
+    header = None if any(map(darkmachines.WITH_OBJECTS.match, lines)) else table.header(path)
+    return None if header and darkmachines.HEADER.match(",".join(header.names)) else header
 
 
 def write(chunks: Iterator[Events], path: Path, joint: Joint, first_event: int) -> dict[str, Any]:

@@ -28,6 +28,7 @@ TYPES = ("j", "b", "m-", "m+", "e-", "e+", "g")
 TYPES_OF = {"muons": (2, 3), "electrons": (4, 5), "photons": (6, 6), "jets": (0, 1)}
 PLAIN_NAME = re.compile(r"\w[\w .+-]*")  # neither a separator nor a spreadsheet's formula
 NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)? *", re.IGNORECASE | re.ASCII)
+HEADER = re.compile(r"event.?id,process.?id,[^,]*weight,met,met.?phi", re.IGNORECASE)
 WITH_OBJECTS = re.compile(  # the start of such a line, however its fields are divided
     r"\W*\d+[;,\t].*[\d.]{0}(j|b|g|[me][-+])({0}[-+.\de]+){{4}}".format('[" ]*[;,\t][" ]*'),
     re.IGNORECASE,

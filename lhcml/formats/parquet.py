@@ -28,7 +28,7 @@ class _File(Source):
     """A column of records, or of lists of them, counts as one for each field: `Jet.pt`."""
 
     def __init__(self, path: Path, footer: Any, exact: bool) -> None:
-        self.schema, self.columns = footer.schema.to_arrow_schema(), {}
+        self.schema, self.columns = footer.schema.to_arrow_schema(), dict[str, Column]()
         for field in self.schema:
             inner = getattr(field.type, "value_field", field)
             if pa.types.is_struct(inner.type) and not (exact and _is_no_collection(field, inner)):
@@ -86,7 +86,7 @@ def _values(table: ak.Array, column: Column, exact: bool) -> ak.Array:
     for axis in range(values.ndim):
         text = "string" in str(values.type)
         if ak.any(ak.is_none(values, axis=axis)):
-            nothing = [] if axis < values.ndim - 1 else "" if text else np.nan
+            nothing: Any = [] if axis < values.ndim - 1 else "" if text else np.nan
             values = ak.fill_none(values, nothing, axis=axis)
     return ak.drop_none(values)
 

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -22,6 +23,7 @@ from lhcml.formats.columns.source import Batch, Source
 
 HEADER_WITHIN = 50  # lines
 CELL = r"(?i)^[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?|nan)$"  # a number
+NEARLY = r"^[\s(+−-]*[\d\pZ.,'’]*[\s)%-]*$"  # one with marks for thousands, or in brackets
 NUMBERS = ("int64", "uint64", "float64", "bool")  # the types that are tried, in this order
 EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
 FORMULA = r"^\s*[-=+@]|^[\t\r]"  # what a spreadsheet would run
@@ -37,21 +39,34 @@ class Header(NamedTuple):
 
 
 def header(path: Path) -> Header | None:
-    """The fullest line of names that has a row with numbers under it."""
+    """The fullest line of names above the first row with numbers, whichever separator gives it."""
     lines, found = list(itertools.islice(text.lines(path, " \r\n"), HEADER_WITHIN)), []
     for separator in ",;\t|":
         split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-        rows = [(k, [x.strip() for x in next(split([line[:100_000]]))]) for k, line in lines]
-        rows = [
-            (k, cells, [x for x in cells if re.match(CELL, x)]) for k, cells in rows if any(cells)
-        ]
-        for (k, names, numbers), (_, cells, below) in itertools.pairwise(rows):
-            if below and not numbers and len(cells) == len(names):
-                marks = Counter("".join(x for row in rows for x in row[2]))
-                names[0] = names[0].lstrip("# ")
-                found.append(Header(k, names, separator, marks[","] > marks["."]))
+        rows = {k: [x.strip() for x in next(split([line[:100_000]]))] for k, line in lines}
+        numbers = {k: [x for x in row if re.match(CELL, x)] for k, row in rows.items()}
+        for first in filter(numbers.get, rows):
+            above = [k for k in rows if k < first and len(rows[k]) == len(rows[first])]
+            if above := [k for k in above if any(rows[k]) and not numbers[k]]:
+                comma = _has_decimal_commas([x for row in numbers.values() for x in row])
+                for k in above:
+                    found.append(
+                        Header(k, [rows[k][0].lstrip("# "), *rows[k][1:]], separator, comma)
+                    )
                 break
     return max(found, key=lambda x: sum(map(bool, x.names)), default=None)
+
+
+def _has_decimal_commas(numbers: list[str]) -> bool:
+    commas = [x for x in numbers if "," in x]
+    if len(commas) <= sum("." in x for x in numbers):
+        return False
+    if all(re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", x) for x in commas):
+        raise ValueError(
+            f"{commas[0]!r} may have a decimal comma or mark thousands: save the table with decimal "
+            "points, and no mark for thousands"
+        )
+    return True
 
 
 class Table(Source):
@@ -120,6 +135,9 @@ class Table(Source):
                 f"{name} holds numbers, but {cells[int(stray[0])].as_py()[:40]!r} in data row "
                 f"{self.size + stray[0] + 1}: correct that cell, or remove the row"
             )
+        if len(stray) and pc.all(pc.match_substring_regex(cells, NEARLY)).as_py():
+            example = cells[int(stray[0])].as_py()[:40]
+            warnings.warn(f"{name} is read as text: {example!r} is no plain number", stacklevel=2)
         return {"string"} if len(stray) else holes
 
     def _type_of(self, name: str) -> Any:

@@ -57,7 +57,7 @@ def add_collections(
             raise ValueError(unknown(name, _collections(found, source), "collection"))
         first = next(iter(fields.values()))[0]
         read = (kind for kind, x in families.items() if x[:1] and x[0].fields == family[0].fields)
-        if kind := family[0].fields and next(read, None):  # it is `jets` or the like
+        if family[0].fields and (kind := next(read, None)):  # it is `jets` or the like
             for key, columns in fields.items():
                 _carry(plan, kind, key, columns, families, named=False)
             continue

@@ -124,7 +124,8 @@ def _attempt(source: Source, request: Request, found: list[Group], given: Given)
     if is_table and not given.keys() & LISTS:
         _require_no_objects(source, found, bool(request.extra))
     result.weight = given["weight"] if "weight" in given else weight.factors(source)
-    for name in (read := result.names()) if source.size else ():
+    read = result.names()
+    for name in read if source.size else ():
         if not source.depth(name):
             raise ValueError(f"{name} holds {source.type(name) or 'whole objects'}, not numbers")
     families = extras.add_collections(result, request.collections, families, found, source)

@@ -135,7 +135,7 @@ class Plan:
             for key, names in own.items():
                 if key == "count" and flat is raw:
                     continue
-                lists = [x if x.ndim > 1 else ak.singletons(x) for x in map(batch.get, names)]
+                lists = [batch[x] if batch[x].ndim > 1 else ak.singletons(batch[x]) for x in names]
                 values = lists[0] if len(lists) == 1 else ak.concatenate(lists, axis=1)
                 sizes = np.asarray(ak.num(values))
                 if counts is not None and not np.array_equal(sizes, counts):
