@@ -131,3 +131,15 @@ def test_importing_loads_nothing_heavy():
     heavy = {"torch", "sklearn", "matplotlib", "awkward"}
     code = f"import sys, lhcml, lhcml.cli; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_options_for_reading(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    muons = lhcml.datasets.zjets(0).muons[:60]
+    columns = {f"{x}{k + 1}": muons[x][:, k] for k in (0, 1) for x in ("pt", "eta", "phi")}
+    lhcml.write(ak.Array(columns), "table.parquet")
+    options = ["--branches", "{'muons': ['1', '2']}", "--unit", "GeV"]
+    lhcml.write(ak.Array({"muons": muons}), "ours.root")
+    assert "ours.root" in run("compare", "table.parquet", "ours.root", *options)
+    with pytest.raises(ValueError, match="no collection 'Tau'"):
+        run("compare", "table.parquet", "ours.root", *options, "--collection", "Tau")

@@ -205,6 +205,24 @@ def test_a_made_up_collection_reads_back_whole(
         assert ours == {f"Gizmo_{x}" for x in types} | (set() if single else {"nGizmo"})
 
 
+@pytest.mark.parametrize(("name", "options"), LOSSLESS)
+def test_momenta_in_other_coordinates_keep_their_behaviours(three_jets, tmp_path, name, options):
+    events = three_jets[:9]
+    columns = {x: getattr(events.jets, x) for x in ("px", "py", "pz", "E")}
+    events["Fat"], events["Z"] = vector.zip(columns | {"n": 3}), ak.sum(events.muons, axis=1)
+    lhcml.write(events, tmp_path / name, **options)
+    back = lhcml.read(tmp_path / name)
+    assert back.Fat.fields == [*record.KINEMATICS, "n"]
+    assert ak.all(ak.isclose(back.Fat.px, columns["px"]))
+    assert ak.all(ak.isclose(back.Z.mass, events.Z.mass))
+
+
+@pytest.mark.parametrize(("field", "rntuple"), [("m [GeV]", False), ("a.b", True)])
+def test_a_name_that_root_cannot_read_is_refused(tmp_path, field, rntuple):
+    with pytest.raises(ValueError, match="rename"):
+        lhcml.write(ak.Array({field: [1.0]}), tmp_path / "a.root", rntuple=rntuple)
+
+
 def test_parquet_keeps_records_that_are_no_collection(tmp_path):
     events = any_final_state(20)
     events["first"] = ak.firsts(ak.without_parameters(events.jets))

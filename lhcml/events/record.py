@@ -1,6 +1,7 @@
 """The event record: an awkward array with `vector` behaviours, in GeV."""
 
 import itertools
+import re
 from collections.abc import Container, Mapping
 from typing import Any, TypeAlias
 
@@ -80,6 +81,21 @@ def collection(columns: Mapping[str, Any], counts: Any = None, sort: bool = True
         order = np.asarray(ak.flatten(within)) + np.repeat(starts - counts, counts)
         columns = {name: values[order] for name, values in columns.items()}
     return ak.unflatten(single(columns), counts)
+
+
+def polar(events: Events) -> Events:
+    """With pt, eta, phi and mass for momenta in other coordinates, as `vector.zip` makes them."""
+    for name in events.fields:
+        objects = events[name]
+        other = "pt" not in objects.fields and isinstance(objects, vector.Momentum)
+        if other and not re.search(r"\?|option", str(objects.type)):
+            columns = {x: getattr(objects, x) for x in KINEMATICS if hasattr(type(objects), x)}
+            columns |= {x: objects[x] for x in objects.fields if x not in RESERVED}
+            kind = objects.layout.purelist_parameter("__record__")
+            events = ak.with_field(
+                events, ak.zip(columns, depth_limit=objects.ndim, with_name=kind), name
+            )
+    return events
 
 
 def from_cartesian(

@@ -19,13 +19,12 @@ from lhcml.formats.request import Opened, Request
 def read(path: Path, name: str, request: Request) -> Opened:
     """A file is a table if it has a header, and no line with DarkMachines objects."""
     stored = [notes.parsed(beside(path).read_bytes())] if beside(path).is_file() else []
-    lines = [line for _, line in itertools.islice(text.lines(path), identity.PROBE)]
     unknown, intact = None, stored and stored[0]["checksum"] == checksums.of_file(path)
-    if not intact and (stored or any(map(text.OUR_WEIGHT.search, lines[:2]))):
+    if not intact and (stored or any(map(text.OUR_WEIGHT.search, _first(path, 2)))):
         cause = "is for other events than the file now holds" if stored else "is missing"
         stored, unknown = [], f"{beside(path).name}, which holds the file's sums, {cause}{ASK}"
     types = stored[0].get("types") if stored else None
-    header = table.Header(1, list(types)) if types else _header(path, lines)
+    header = table.Header(1, list(types)) if types else _header(path)
     if header is None:
         result = darkmachines.read(path, name, request, stored, bool(unknown))
         request.refuse_all_but((), "DarkMachines files")
@@ -38,8 +37,13 @@ def read(path: Path, name: str, request: Request) -> Opened:
     return result
 
 
-def _header(path: Path, lines: list[str]) -> table.Header | None:
+def _first(path: Path, size: int) -> Iterator[str]:
+    return (line for _, line in itertools.islice(text.lines(path), size))
+
+
+def _header(path: Path) -> table.Header | None:
     """That of a table; None for DarkMachines events, which may have one too."""
+    lines = _first(path, identity.PROBE)
     header = None if any(map(darkmachines.WITH_OBJECTS.match, lines)) else table.header(path)
     return None if header and darkmachines.HEADER.match(",".join(header.names)) else header
 

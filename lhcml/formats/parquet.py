@@ -43,6 +43,10 @@ class _File(Source):
     def batches(self, names: Sequence[str], step: int | None) -> Iterator[Batch]:
         return _batches(self.path, self.columns, self.exact, names, step)
 
+    def is_list(self, name: str) -> bool:
+        outer = self.schema.field(self.columns[name].collection or name).type
+        return hasattr(outer, "value_field") or super().is_list(name)
+
     def _type_of(self, name: str) -> Any:
         column = self.columns[name]
         empty = pa.schema([self.schema.field(column.collection or name)]).empty_table()
@@ -104,7 +108,7 @@ def read(path: Path, name: str, request: Request) -> Opened:
     attrs = json.loads(metadata.get(AWKWARD_ATTRS, "{}"))  # from `ak.to_parquet`
     ours = bool(stored) or any(key.startswith(PREFIX) for key in attrs)
     source = _File(path, footer, exact=ours)
-    whole = ours or any(f"{kind}.pt" in source.columns for kind in STANDARD if kind != "met")
+    whole = ours or any(x.collection in STANDARD.keys() - {"met"} for x in source.columns.values())
     if whole and not stored:
         stored = [{"format": notes.FORMAT_VERSION, "attrs": attrs}] if attrs else []
     own = {column: key for key, column in source.columns.items()} if whole else None

@@ -130,6 +130,8 @@ def write(
     """NanoAOD's trees and names, with one counter a collection, and our notes beside them."""
     first = next(chunks)
     names, narrow, tree = branches.names(first), branches.single_precision(first), None
+    if rntuple and (dotted := [x for x, name in names.items() if "." in name]):
+        raise ValueError(f"an RNTuple has no names with a dot: rename '{dotted[0]}'")
     with uproot.recreate(path, compression=COMPRESSION) as file:
         for events in itertools.chain([first], chunks):
             columns = _identifiers(first_event, len(events)) | _columns(

@@ -63,8 +63,8 @@ def _has_decimal_commas(numbers: list[str]) -> bool:
         return False
     if all(re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", x) for x in commas):
         raise ValueError(
-            f"{commas[0]!r} may have a decimal comma or mark thousands: save the table with decimal "
-            "points, and no mark for thousands"
+            f"{commas[0]!r} may have a decimal comma or mark thousands: save the table with "
+            "decimal points, and no mark for thousands"
         )
     return True
 

@@ -88,4 +88,5 @@ def _alike(first: Events, others: Iterator[Events], joint: Joint) -> Iterator[Ev
                     "give it one type"
                 )
         joint.add_events(chunk)
+        chunk = record.polar(chunk)
         yield from (chunk[k : k + WRITE_CHUNK] for k in range(0, max(len(chunk), 1), WRITE_CHUNK))
