@@ -9,6 +9,7 @@ import torch
 import zuko
 
 from lhcml.generators import preparation
+from lhcml.phasespace.layout import Layout
 from lhcml.simulation import zjets, zjets_driver
 
 
@@ -37,8 +38,10 @@ class Flow:
         mass = np.asarray(ak.flatten(events.jets.mass))
         mass = np.where(mass < 0.5, np.random.default_rng(seed).uniform(0.3, 0.9, len(mass)), mass)
         events = ak.with_field(events, ak.unflatten(mass, ak.num(events.jets)), ("jets", "mass"))
-        self.space = preparation.new_space(events, self.coordinates, None, None)
-        encoded = preparation.encode(self.space, events, dequantise=True)[0]
+        self.space = preparation.SPACES[self.coordinates].fitted(
+            events, Layout.of(events), None, None
+        )
+        encoded = self.space.columns(events)
         self.content, x = encoded.content[:1].T, encoded.value
         self.scale = x.std(0)
         x = x / self.scale
@@ -71,7 +74,7 @@ class Flow:
         state = torch.zeros(n, dtype=torch.long)
         objects = self.space.decode(
             self.content.expand(-1, n),
-            lambda i, *_: (z[i], state),
+            lambda i, rows, *_: (z[i, rows], state[rows]),
             torch.Generator().manual_seed(seed),
         )
         return objects.to_events(self.space.layout)

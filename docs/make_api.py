@@ -11,9 +11,18 @@ from lhcml.generators.base import Generator
 from lhcml.generators.replicas import Bootstrap
 from lhcml.studies.anomalies import AnomalySearch
 from lhcml.studies.resonances import ClassifierComparison
-from lhcml.studies.search import OrderSearch
+from lhcml.tuning.order_search import OrderSearch
 
-INTERNAL = {"restore", "display", "use_space", "trainable", "settings", "add_live", "material"}
+INTERNAL = {
+    "restore",
+    "display",
+    "use_space",
+    "trainable",
+    "settings",
+    "add_live",
+    "data",
+    "training",
+}
 RESULTS = (Comparison, OrderSearch, Bootstrap, ClassifierComparison, limits.Limits, AnomalySearch)
 
 

@@ -12,8 +12,6 @@ import pytest
 
 import lhcml
 
-KNOWN = {("lhcml.generators.conditions", "lhcml.generators.density")}
-
 
 def imports_of(package):
     """For each module of a package's folder, those of them that it imports."""
@@ -46,7 +44,7 @@ def test_no_circle_but_a_result_handing_itself_to_the_display():
     graph = imports_of(Path(lhcml.__file__).parent)
     for module, names in graph.items():
         if not module.startswith("lhcml.display"):
-            names -= {x for x in names if x.startswith("lhcml.display") or (module, x) in KNOWN}
+            names -= {x for x in names if x.startswith("lhcml.display")}
     assert circle_in(graph) is None
 
 

@@ -84,8 +84,8 @@ class VAE(Generator):
     def _drawing_from(self, source: str) -> Any:
         if source not in self.sources:
             raise ValueError(
-                f"this preset's sources are {', '.join(self.sources)}, not {source!r}; resimulate(events) "
-                "starts from true events"
+                f"this preset's sources are {', '.join(self.sources)}, not {source!r}; "
+                "resimulate(events) starts from true events"
             )
         network = copy.deepcopy(self._fitted.network)
         network.latent.source = source

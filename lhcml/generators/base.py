@@ -36,6 +36,7 @@ from lhcml.networks.base import NetworkConfig
 from lhcml.networks.bayesian import GaussianWeights
 from lhcml.phasespace.counts import CountModel
 from lhcml.phasespace.cuts import Cuts
+from lhcml.phasespace.objects import content_of
 from lhcml.phasespace.space import Space
 from lhcml.training import devices, ranks
 from lhcml.training.batches import Data
@@ -199,6 +200,7 @@ class Generator(ABC):
                 config = replace(config, narrowest=NARROWEST_WITH_NEGATIVE_WEIGHTS)
             state = self._new_state(space, config, counts, population, seed)
             state.left_out = space.layout.left_out(events)
+            state.float32 = list(events.attrs.get(record.FLOAT32, ()))
         else:
             state = replace(old, counts=counts, population=population)
         if (missing := space.layout.left_out(events, own.fields)) and ranks.own() == 0:
@@ -226,8 +228,9 @@ class Generator(ABC):
     def trainable(self, events: Events) -> Events:
         """The events that a further fit would use. A warning counts those outside the cuts."""
         record.require_usable(events, "training events")
-        inside = preparation.inside_cuts(events, self._fitted.space)
-        return events[inside & (record.weights(events) != 0)]
+        space, counts = self._fitted.space, self._fitted.counts
+        usable = preparation.inside_cuts(events, space) & (record.weights(events) != 0)
+        return events[usable & (counts.cells(content_of(events, space.layout)) >= 0)]
 
     def anomaly_score(self, events: Events) -> np.ndarray:
         """The larger, the less like the training events; ∞ outside the support.
@@ -289,7 +292,7 @@ class Generator(ABC):
                 "lhcml.write(model.stream(n), path)"
             )
         parts = list(chunks)
-        attrs = {"provenance": parts[0].attrs["provenance"]}
+        attrs = {k: x for k, x in parts[0].attrs.items() if k in ("provenance", record.FLOAT32)}
         return Books.of(parts[0]).onto(end_to_end(parts), attrs)
 
     def stream(
@@ -316,7 +319,8 @@ class Generator(ABC):
             **({"given": dict(given)} if given else {}),
             **options,
         }
-        name = digest(provenance, int(n), jets)
+        name, attrs = digest(provenance, int(n), jets), {"provenance": provenance}
+        attrs |= {record.FLOAT32: fitted.float32} if fitted.float32 else {}
         chunk = max(fitted.space.layout.events_in(CHUNK_VALUES, CHUNK_EVENTS), 2 * fitted.batch())
 
         def chunks() -> Iterator[Events]:
@@ -325,7 +329,7 @@ class Generator(ABC):
                 events = source(min(chunk, n - start), generator)
                 met = events.attrs.get(MET_CONDITIONS, 1.0)
                 books = books or fitted.run(name, int(n), jets, given, met)
-                yield books.onto(events, {"provenance": provenance, PLACE: (name, start)})
+                yield books.onto(events, attrs | {PLACE: (name, start)})
 
         return chunks()
 
@@ -345,6 +349,7 @@ class Generator(ABC):
             "counts": state.counts.to_json(),
             "population": asdict(state.population),
             "left_out": state.left_out,
+            "float32": state.float32,
             "history": asdict(self.history),
         }
         if ranks.own() == 0:
@@ -367,5 +372,5 @@ class Generator(ABC):
         state = model._new_state(space, config, counts, Population(**description["population"]), 0)
         state.module.eval().load_state_dict({name: torch.tensor(x) for name, x in tensors.items()})
         model._state, model.history = state, History(**description["history"])
-        state.left_out = description["left_out"]
+        state.left_out, state.float32 = description["left_out"], description["float32"]
         return model

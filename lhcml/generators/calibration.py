@@ -67,9 +67,7 @@ def calibrated_scale(
         Encoded(*data.columns(rows)),
         (data.weight[rows] / data.weight[rows].mean()).numpy(),
     )
-    decoded = density.space.decode(
-        encoded.content.T, lambda i, *_: (encoded.value[:, i], encoded.state[:, i])
-    )
+    decoded = density.space.decode(encoded.content.T, encoded.replay)
     true = _kinematics(decoded)
     bins = _binned(true, true)
     p = _shares(bins, weight)

@@ -16,7 +16,7 @@ from lhcml.networks.base import Fixed
 from lhcml.phasespace.channels import SMOOTH, Encoded
 from lhcml.phasespace.counts import CountModel
 from lhcml.phasespace.objects import Objects
-from lhcml.phasespace.tape import Decoder, Draw
+from lhcml.phasespace.tape import Decoder, Draw, Rows
 
 FEWEST_KEPT, MOST_PILOT = 10, 100_000  # of so many proposals, or the conditions are refused
 FARTHEST = 7.0  # standard deviations from the training events' values
@@ -150,7 +150,7 @@ def _compact(encoded: Encoded) -> Sequence[Tensor]:
 def _constant(z: float) -> Draw:
     """A stand-in for a network, to see where given values fall in their ranges."""
 
-    def draw(_: int, context: Tensor, __: Tensor) -> tuple[Tensor, Tensor]:
+    def draw(i: int, rows: Rows, context: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
         value = context.new_full(context.shape[1:], z)
         return value, torch.full_like(value, SMOOTH, dtype=torch.int64)
 

@@ -56,4 +56,5 @@ class Configuration:
         preset, order = state["preset"], state["order"]
         parts = (NetworkConfig(**preset["shape"]), Recipe(**preset["recipe"]))
         order = Permutrain(**order) if isinstance(order, dict) else order
-        return cls(**state | {"preset": Preset(preset["coordinates"], *parts), "order": order})
+        own: dict[str, Any] = {"preset": Preset(preset["coordinates"], *parts), "order": order}
+        return cls(**state | own)

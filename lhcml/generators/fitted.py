@@ -32,6 +32,7 @@ class Fitted(ABC):
     Attributes:
         posterior: the spread of a Bayesian network's weights.
         left_out: the training events' fields that are not generated.
+        float32: the fields that their files held in single precision, as generated ones will.
         extrapolated: the weight of contents that training lacked, over that of all the others.
     """
 
@@ -41,6 +42,7 @@ class Fitted(ABC):
     population: Population
     posterior: GaussianWeights[Any] | None = None
     left_out: list[str] = field(default_factory=list)
+    float32: list[str] = field(default_factory=list)
     extrapolated: float = 0.0
 
     @property

@@ -45,7 +45,8 @@ HINTS = {
         "phi": f"{_PHI} {_PARENT} | left right [phi#] recoil",
         "eta": _ETA % "reach1 reach2 reach3"
         + f" {_PARENT} left right | behind ahead parent [under#,over#]",
-        "pt": f"{_SCALES} parent_pt parent_mass abs_eta peak_pt least_mass most_mass | peak below above",
+        "pt": f"{_SCALES} parent_pt parent_mass abs_eta peak_pt least_mass most_mass "
+        "| peak below above",
         "m": f"{_NEAR} group_mass peak_pt",
     },
     "plain": {
@@ -93,6 +94,7 @@ def upgraded(kind: str, old: Json, tensors: Tensors) -> tuple[str, Json, Tensors
         "counts": _counts(old["contents"], space["layout"]["slots"]),
         "population": old.get("population", vars(unrecorded)),
         "left_out": [],
+        "float32": [],
         "history": old["history"],
     }
     return kind, description, tensors
@@ -129,7 +131,8 @@ def _space(old: Json, coordinates: str) -> Json:
         settings = defaults | settings | {"least_leading": LEADING * shared}
         settings.pop("counts_tags", None)
     heads: dict[object, Json] = {}
-    channels, placed = [], 0
+    channels: list[Json] = []
+    placed = 0
     for _, group in itertools.groupby(old["channels"], lambda x: (x["collection"], x["rank"])):
         for channel in group:
             quantity, _, label = channel["name"].rpartition("_")
@@ -209,7 +212,7 @@ def _particles(tensors: Tensors, space: Json) -> Tensors:
     tokens = [list(x) for _, x in itertools.groupby(channels, lambda x: x["label"])]
     starts = dict(zip(slots, itertools.accumulate(slots.values(), initial=0), strict=False))
     places = [starts[own[0]["collection"]] + own[0]["rank"] for own in tokens]
-    width, spreads = old["output_weight"].shape[2], {}
+    width, spreads = old["output_weight"].shape[2], dict[str, np.ndarray]()
     new = {k: x for k, x in old.items() if k.startswith(("transformer.", "multiplicity_"))}
     new["following_embedding"] = np.zeros((4, width), np.float32)
     for name, x in (

@@ -76,7 +76,7 @@ class Slots(Fitted):
 
 
 class PaperVAE(VAE):
-    """What `BetaVAE` and `AlphaVAE` give for `preset="paper"`. It knows only four-vectors and tags."""
+    """What `BetaVAE` and `AlphaVAE` give for `preset="paper"`: four-vectors and tags only."""
 
     state_type, sources = Slots, ("gaussian", "mixture")
 

@@ -1,7 +1,5 @@
 """What a second fit changes in a model's mix of object counts, and in its yield."""
 
-from dataclasses import replace
-
 import numpy as np
 from torch import Tensor
 
@@ -30,9 +28,8 @@ def continued(
         raise ValueError(
             f"the first fit had no events with {lists}: train a new model on all of them"
         )
-    content, weight, variance, cell = (
-        x[..., cell >= 0] for x in (content.numpy(), weight, variance, cell)
-    )
+    own = dict(zip(model.names, content.numpy()[:, cell >= 0], strict=True))
+    weight, variance, cell = (x[cell >= 0] for x in (weight, variance, cell))
     rows, index = np.unique(cell, return_inverse=True)
     weights, effective = model.weights.flatten(), model.effective.flatten()
     before, now = weights[rows], np.bincount(index, weight)
@@ -47,9 +44,7 @@ def continued(
     ):
         weights[rows], effective[rows] = now * before.sum() / now.sum(), sizes
         for name, table in model.shares.items():
-            place = (
-                cell // model.weights.shape[1] * table.shape[1] + content[model.names.index(name)]
-            )
+            place = cell // model.weights.shape[1] * table.shape[1] + own[name]
             new = np.bincount(place, weight, table.size).reshape(table.shape).clip(0)
             room = (table * (new > 0)).sum(1, keepdims=True)
             shares[name] = np.where(
@@ -59,11 +54,8 @@ def continued(
         weights *= now.sum() / weights[rows].sum()
         first = Population.of(events, float(weights.sum()))
     variances = weights**2 * (effective > 0) / effective.clip(1e-30)
-    tables = {
-        k: x.reshape(model.weights.shape)
-        for k, x in (("weights", weights), ("variances", variances))
-    }
-    return replace(model, shares=shares, **tables), first
+    shape = model.weights.shape
+    return CountModel(model.names, weights.reshape(shape), variances.reshape(shape), shares), first
 
 
 def _differ(a: np.ndarray, a_size: np.ndarray, b: np.ndarray, b_size: np.ndarray) -> bool:

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lhcml.phasespace.tape import Rows
+
+EVERY = slice(None)
 FEW_TOKENS = 8  # up to here, broadcasting beats the fused attention kernels
 
 
@@ -44,13 +47,13 @@ class Block(nn.Module):
         nn.init.zeros_(self.down.weight)
 
     def forward(
-        self, x: Tensor, present: Tensor | None, cache: Tensor | None, position: int
+        self, x: Tensor, present: Tensor | None, cache: Tensor | None, position: int, rows: Rows
     ) -> Tensor:
-        """With a cache, `x` is the one token at `position`."""
+        """With a cache, `x` is the one token at `position`, in some `rows` of the events."""
         q, k, v = self.qkv(self.norms[0](x)).unflatten(-1, (3, self.heads, -1)).unbind(2)
         if cache is not None:
-            cache[0, position], cache[1, position] = k[0], v[0]
-            k, v = cache[:, : position + 1]
+            cache[0, position, rows], cache[1, position, rows] = k[0], v[0]
+            k, v = cache[:, : position + 1, rows]
         x = x + self.mix(attend(q, k, v, present).flatten(2))
         return x + self.down(F.gelu(self.up(self.norms[1](x))))
 
@@ -73,8 +76,9 @@ class Transformer(nn.Module):
         present: Tensor | None = None,
         cache: Tensor | None = None,
         position: int = 0,
+        rows: Rows = EVERY,
     ) -> Tensor:
         """All tokens at once or, with a cache, the one at `position`."""
         for i, block in enumerate(self.blocks):
-            x = block(x, present, None if cache is None else cache[i], position)
+            x = block(x, present, None if cache is None else cache[i], position, rows)
         return x

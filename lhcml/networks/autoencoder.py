@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from lhcml.networks.base import CODE, VALUE_FEATURES, ChannelNetwork, Fixed, NetworkConfig
 from lhcml.networks.latent import Latent, gaussian, perceptron
 from lhcml.phasespace.channels import Channel, Encoded, hint_columns
-from lhcml.phasespace.tape import Draw
+from lhcml.phasespace.tape import Draw, Rows
 
 HEAD_WIDTH, FLOW_CONTEXT = 24, 8
 ALPHA_SHARE = 0.3  # takes the place of β in judging an α-VAE
-SPARSE = 0.6  # a channel that fewer of the events have is drawn for those alone
 
 
 class ChannelAutoencoder(ChannelNetwork):
@@ -128,24 +127,18 @@ class ChannelAutoencoder(ChannelNetwork):
 
     def sampler(self, content: Tensor, uniform: Tensor, fixed: Fixed) -> Draw:
         """Draws a code for each event, and then its channels."""
-        noise, present = uniform[len(self.names) :].flatten(0, 1), self.present(content)
+        noise = uniform[len(self.names) :].flatten(0, 1)
         if CODE in fixed:
             code = fixed[CODE][0] + fixed[CODE][1] * gaussian(noise[: self.latent.size])
         else:
             code = self.codes(noise, content)
         decoded = self._decoded(code, content)
 
-        def draw(i: int, context: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-            parts, rows = (decoded, context.to(decoded.device), uniform[i]), None
-            if decoded.device.type == "cpu" and present[i].count_nonzero() < SPARSE * len(content):
-                rows = present[i].nonzero()[:, 0]
-                parts = (decoded[:, rows], context[:, rows], uniform[i][:, rows])
-            output = self._heads(parts[0], parts[1][None], slice(i, i + 1))
-            value, state = self.mixture.draw(output, i, None, parts[2])
-            if rows is not None:
-                value, state = (
-                    x.new_zeros(len(content)).index_copy_(0, rows, x) for x in (value, state)
-                )
+        def draw(i: int, rows: Rows, context: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+            output = self._heads(
+                decoded[:, rows], context.to(decoded.device)[None], slice(i, i + 1)
+            )
+            value, state = self.mixture.draw(output, i, None, uniform[i][:, rows])
             return value.to(context.device), state.to(context.device)
 
         return draw

@@ -105,7 +105,7 @@ class ResidualHeads(Heads):
 
 
 class AttentionHeads(Heads):
-    """The two-fold transformer's: a particle's channels attend to each other, by one transformer."""
+    """The two-fold model's: a particle's channels attend to each other, in one transformer."""
 
     matrices = ("input_weight", "hidden_weight", "output_weight")
     local: Tensor

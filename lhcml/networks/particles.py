@@ -16,10 +16,10 @@ from lhcml.networks.attention import Transformer
 from lhcml.networks.base import VALUE_FEATURES, ChannelNetwork, Fixed, NetworkConfig
 from lhcml.networks.heads import AttentionHeads, Heads, ResidualHeads, random_weights, rows_of
 from lhcml.phasespace.channels import ABSENT, Channel, Encoded, hint_columns
+from lhcml.phasespace.tape import Rows
 
 FOLLOWING = 4  # a particle is told how many of its collection follow, up to this less 1
 TOKEN_CHANNELS = 24  # a particle with more takes several tokens
-SPARSE = 0.8  # a particle that fewer of the events have is drawn for those alone
 
 
 class ParticleTransformer(ChannelNetwork):
@@ -155,8 +155,8 @@ class ParticleTransformer(ChannelNetwork):
         x = self.embed_places(batch.content, order) + self.embed_content(batch.content)
         x = torch.addcmul(x + earlier.cumsum(0), previous, adjacent.float())
         if self.direct:
-            own = (column[:, : self.direct].T for column in (batch.value.float(), batch.state))
-            features = self.value_features(self.steps[: self.direct], *own).flatten(0, 1)
+            first = (column[:, : self.direct].T for column in (batch.value.float(), batch.state))
+            features = self.value_features(self.steps[: self.direct], *first).flatten(0, 1)
             x = x + self.embed_direct(features, slice(None)).gather(
                 0, order[..., None].expand_as(x)
             )
@@ -183,57 +183,51 @@ class Sampler:
         self.network, self.content, self.uniform, self.fixed = network, content, uniform, fixed
         self.present = network.present(content)[network.firsts]
         self.earlier = network.embed_content(content)
-        self.previous, self.last = self.earlier, -2  # the summary of the last token, and its number
+        self.previous = torch.zeros_like(self.earlier)  # the summary of each event's last particle,
+        self.last = torch.zeros_like(content[:, 0])  # and that particle's token
         self.cache = network.transformer.new_cache(network.length, len(content), uniform)
         self.direct = uniform.new_zeros(VALUE_FEATURES * network.direct, len(content))
 
-    def __call__(self, i: int, context: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
-        """The values and states of channel `i`."""
+    def __call__(
+        self, i: int, rows: Rows, context: Tensor, anchors: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The values and states of channel `i`, in those rows."""
         network, (token, number, step) = self.network, self.network.where[i]
-        kind, mixture = network.kinds[number], network.mixture
+        kind = network.kinds[number]
         if step == 0:
-            self._begin(token, kind)
-        pool, rows = self.pool, self.rows
-        for own, hints in ((kind.context_rows[step], context), (kind.anchor_rows[step], anchors)):
-            pool[own.start : own.stop] = hints[:, rows]
+            self._begin(token, kind, rows)
+        pool, own = self.pool, kind.context_rows
+        if step == 0 or own[step] != own[step - 1]:
+            pool[own[step].start : own[step].stop] = context
+        pool[kind.anchor_rows[step].start : kind.anchor_rows[step].stop] = anchors
         output = kind(self.x, pool, step, self.inner)
+        offsets = pool.index_select(0, kind.anchor[step]) if len(anchors) else None
+        value, state = network.mixture.draw(output, i, offsets, self.uniform[i][:, rows])
         if i in self.fixed:
             value, state = (x[rows] for x in self.fixed[i])
-        else:
-            offsets = pool.index_select(0, kind.anchor[step]) if len(anchors) else None
-            value, state = mixture.draw(output, i, offsets, self.uniform[i][:, rows])
         state = state.masked_fill(~self.present[token, rows], ABSENT)
         features = network.value_features(network.steps[i : i + 1], value[None], state[None])[0]
         pool[VALUE_FEATURES * step : VALUE_FEATURES * (step + 1)] = features
         if i < network.direct:
             self.direct[VALUE_FEATURES * i : VALUE_FEATURES * (i + 1), rows] = features
         if step == kind.size - 1 and token < network.length - 1:
-            summary = self._spread(kind.summary(pool[: kind.values].T * network.damping[token]))
-            self.previous, more = summary.chunk(2, 1)
-            self.earlier, self.last = self.earlier + more, token
-        return self._spread(value).to(context.device), self._spread(state).to(context.device)
+            previous, more = kind.summary(pool[: kind.values].T * network.damping[token]).chunk(
+                2, 1
+            )
+            self.earlier[rows] += more
+            self.previous[rows], self.last[rows] = previous, token
+        return value.to(context.device), state.to(context.device)
 
-    def _begin(self, token: int, kind: Heads) -> None:
-        network, present = self.network, self.present[token]
-        x = (
-            network.embed_places(self.content, network.firsts.new_full((1, 1), token))
-            + self.earlier
-        )
-        if self.last == token - 1:
-            x += self.previous
+    def _begin(self, token: int, kind: Heads, rows: Rows) -> None:
+        """Make a particle's token, and the pool for its heads."""
+        network = self.network
+        x = network.embed_places(self.content[rows], network.firsts.new_full((1, 1), token))
+        x += self.earlier[rows] + self.previous[rows] * (self.last[rows, None] == token - 1)
         if network.direct:
-            x += network.embed_direct(self.direct, slice(token, token + 1))
-        sparse = x.device.type == "cpu" and present.count_nonzero() < SPARSE * len(present)
-        self.rows = present.nonzero()[:, 0] if sparse else slice(None)
-        self.x = network.transformer(x, self.present, self.cache, token)[
-            0, self.rows
+            x += network.embed_direct(self.direct[:, rows], slice(token, token + 1))
+        self.x = network.transformer(x, self.present[:, rows], self.cache, token, rows)[
+            0
         ].T.contiguous()
         self.pool = x.new_zeros(kind.zeros + 1, self.x.shape[1])
         self.pool[kind.ones] = 1
         self.inner = kind.new_cache(self.x)
-
-    def _spread(self, x: Tensor) -> Tensor:
-        """For all events, with zeros in those that lack the particle."""
-        if isinstance(self.rows, slice):
-            return x
-        return x.new_zeros(len(self.content), *x.shape[1:]).index_copy_(0, self.rows, x)

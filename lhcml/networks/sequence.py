@@ -123,7 +123,10 @@ class ChannelTransformer(ChannelNetwork):
             states.scatter_(0, channel, state[None])
             x = embedded + self._embed_values(channel, value[None], state[None])
         states.masked_fill_(~present, ABSENT)
-        return lambda i, context, _: (values[i].to(context.device), states[i].to(context.device))
+        return lambda i, rows, hints, _: (
+            values[i, rows].to(hints.device),
+            states[i, rows].to(hints.device),
+        )
 
 
 def _steps(order: Tensor, present: Tensor) -> Tensor:

@@ -89,6 +89,10 @@ class Encoded(NamedTuple):
     context: Tensor  # (events, columns), as in `hint_columns`
     anchors: Tensor
 
+    def replay(self, i: int, rows: Tensor | slice, *_: Tensor) -> tuple[Tensor, Tensor]:
+        """A channel's values and states, as if a network drew them."""
+        return self.value[rows, i], self.state[rows, i]
+
 
 def hint_columns(channels: Sequence[Channel]) -> tuple[list[range], list[range]]:
     """Each channel's columns of the context, which neighbours may share, and of the anchors."""

@@ -43,7 +43,7 @@ class CountModel:
     def of(
         cls, slots: Mapping[str, int], content: Tensor, weight: np.ndarray, variance: np.ndarray
     ) -> "CountModel":
-        """Learn from events, whose weights have a positive sum. `content` is (collections, events)."""
+        """Learn from contents, (collections, events), whose weights have a positive sum."""
         counts = dict(zip(slots, content.numpy(), strict=True))
         jets, columns = counts.pop("jets", np.zeros(len(weight), int)), slots.get("jets", 0) + 1
         leaf = _leaves(content.numpy(), weight, levelled(abs(weight), jets))
@@ -214,7 +214,7 @@ def _leaves(content: np.ndarray, weight: np.ndarray, size: np.ndarray) -> np.nda
 def _best_split(
     counts: np.ndarray, weight: np.ndarray, size: np.ndarray, squares: np.ndarray
 ) -> tuple[float, int, int]:
-    """By how much a split's G statistics exceed chance; its collection; and its lower side's top."""
+    """By how much a split's G statistics exceed chance, its collection, and its threshold."""
     events, best = size * size.sum() / squares.sum(), (0.0, 0, 0)
     varying = [row for row, x in enumerate(counts) if x.min() < x.max()]
     for row in varying:

@@ -92,7 +92,7 @@ def _counts(values: np.ndarray, counts: np.ndarray, dtype: str) -> np.ndarray | 
 
 
 def _atoms(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """What is not finite; sentinels such as -999; and values far more frequent than their neighbours."""
+    """What is not finite, sentinels such as -999, and spikes among their neighbours."""
     special = abs(values) >= STAND_INS["posinf"]
     (finite,) = np.nonzero(~special)
     for _ in range(2):
@@ -103,7 +103,7 @@ def _atoms(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
                     special[finite[end]], finite = True, np.delete(finite, end)
     (frequent,) = np.nonzero(counts >= max(5, RARE * counts.sum() / 10))
     near = np.median(counts[(frequent[:, None] + np.arange(-6, 7)) % len(counts)], 1)
-    spikes = frequent[counts[frequent] > 4 * near + 4 * np.sqrt(near) - 4]
+    spikes = frequent[counts[frequent] > 2 * near + 7 * np.sqrt(near)]
     order = [*np.flatnonzero(special), *spikes[np.argsort(-counts[spikes], kind="stable")]]
     return values[list(dict.fromkeys(order))[:MOST_ATOMS]]
 

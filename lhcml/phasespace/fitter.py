@@ -1,10 +1,10 @@
 """The tape that finds the channels: their atoms, splines and context scales."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lhcml.phasespace.channels import MOST_ATOMS, MOST_CATEGORIES, Channel, Head
@@ -14,9 +14,7 @@ from lhcml.phasespace.spline import QuantileMap, fit_knots
 from lhcml.phasespace.tape import Coordinates, Hints, Tape
 
 ATOM_SHARE, ATOM_COUNT = 0.002, 5
-OWN_SPLINES = int(
-    os.environ.get("OWN", 4)
-)  # the leading objects' kinematics have their own; all later ones share one
+OWN_SPLINES = 4  # leading objects have their own for their kinematics; all later ones share one
 UNSEEN = 0.01  # of an average value's weight, for an atom that these events lack
 
 
@@ -30,9 +28,7 @@ class _Step:
     rank: int
     kind: str
     atoms: list[float] | None
-    x: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray
+    sample: np.ndarray  # the coordinate, its place on the real line, and the weight
     moments: dict[str, np.ndarray]  # of the context: Σ1, Σx and Σx²
     anchors: list[str]
 
@@ -46,19 +42,23 @@ class Fitter(Tape):
         self.steps: list[tuple[tuple[str, ...], _Step]] = []
         self._measured: Hints | None = None
 
+    def enter(self, collection: str, rank: int, label: str, variant: str = "") -> bool:
+        """Move on to an object, which gets its channels even if no event has it."""
+        super().enter(collection, rank, label, variant)
+        return True
+
     def _step(self, quantity: str, domain: Domain, context: Hints, anchors: Hints) -> Tensor:
-        x, rows = self.coordinates[quantity, self.label], self.present.nonzero()[:, 0]
+        x, has = self.coordinates[quantity, self.label][self.rows], self.present
         if context is not self._measured:
-            seen = {name: column[rows].nan_to_num() for name, column in context.items()}
+            seen = {name: column[has].nan_to_num() for name, column in context.items()}
             self._measured = context
-            self._moments = {
-                name: np.array([len(rows), column.sum(), column @ column])
-                for name, column in seen.items()
-            }
-        values = (column[rows].numpy() for column in (x, domain.forward(x)[0], self.weight))
-        where = (quantity, self.label, self.collection, self.rank)
-        atoms = getattr(domain, "atoms", None)
-        step = _Step(*where, domain.kind, atoms, *values, self._moments, list(anchors))  # type: ignore[call-arg]
+            self._moments = {k: np.array([len(v), v.sum(), v @ v]) for k, v in seen.items()}
+        sample = torch.stack([x, domain.forward(x)[0], self.weight[self.rows]])[:, has].numpy()
+        where, atoms = (
+            (quantity, self.label, self.collection, self.rank),
+            getattr(domain, "atoms", None),
+        )
+        step = _Step(*where, domain.kind, atoms, sample, self._moments, list(anchors))
         self.steps.append(((self.collection, self.variant, quantity), step))
         return x
 
@@ -67,12 +67,10 @@ class Fitter(Tape):
         groups = defaultdict(list)
         for key, step in self.steps:
             groups[key].append(step)
-        fitted = {}
+        fitted: dict[int, tuple[Head, QuantileMap | None]] = {}
         for steps in groups.values():
             head = _head(steps)
-            own = len(steps) if linear else OWN_SPLINES if steps[0].atoms is None else 0
-            if steps[0].quantity in os.environ.get("POOL", "").split():
-                own = 0
+            own = OWN_SPLINES if steps[0].atoms is None else 0
             for part in (*([step] for step in steps[:own]), steps[own:]):
                 spline = _spline(part, head, linear) if part and head.kind == "continuous" else None
                 fitted |= {id(step): (head, spline) for step in part}
@@ -87,9 +85,7 @@ class Fitter(Tape):
 
 
 def _head(steps: list[_Step]) -> Head:
-    x, weight = (
-        np.concatenate([getattr(step, name) for step in steps]) for name in ("x", "weight")
-    )
+    x, _, weight = np.hstack([step.sample for step in steps])
     values, index, counts = np.unique(x, return_inverse=True, return_counts=True)
     kind, atoms = steps[0].kind, steps[0].atoms
     if atoms is None:
@@ -114,8 +110,6 @@ def _head(steps: list[_Step]) -> Head:
 
 
 def _spline(steps: list[_Step], head: Head, linear: bool) -> QuantileMap:
-    x, y, weight = (
-        np.concatenate([getattr(step, name) for step in steps]) for name in ("x", "y", "weight")
-    )
+    x, y, weight = np.hstack([step.sample for step in steps])
     smooth = ~np.isin(x, head.atoms)
     return QuantileMap(*fit_knots(y[smooth], weight[smooth], linear))

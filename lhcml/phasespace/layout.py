@@ -68,7 +68,7 @@ class Layout:
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> "Layout":
         """The inverse of `dataclasses.asdict`."""
-        return cls(**state | {"schema": Schema.from_json(state["schema"])})
+        return dataclasses.replace(cls(**state), schema=Schema.from_json(state["schema"]))
 
     def four_vectors(self, names: Sequence[str], tagged: Sequence[str]) -> "Layout":
         """The part that holds only some collections' kinematics and tags."""

@@ -77,10 +77,10 @@ class Objects:
         for name, values in objects.values.items():
             counts, present = objects.count(name), objects.present(name)
             index = torch.arange(values.shape[1])[:, None] + counts.cumsum(0) - counts
-            index = index.masked_fill(~present, -1).numpy()
+            places = index.masked_fill(~present, -1).numpy()
             for field, row in layout.rows[name].items():
                 flat = numbers(events, Column(name or None, field))
-                values[row] = torch.from_numpy(np.append(flat, 0.0)[index])
+                values[row] = torch.from_numpy(np.append(flat, 0.0)[places])
             if (mass := species(name).mass) is not None:
                 values[MASS] = mass * present.double()
             values[MASS].clamp_(min=0)
@@ -174,10 +174,9 @@ class Objects:
                 fields |= columns
             elif own.single:
                 fields[name] = record.single(columns)
-            elif name in layout.kinematics:
-                fields[name] = record.collection(columns, counts.cpu().numpy())
             else:
-                fields[name] = ak.unflatten(record.single(columns), counts.cpu().numpy())
+                sort = name in layout.kinematics
+                fields[name] = record.collection(columns, counts.cpu().numpy(), sort)
         return record.make_events(fields)
 
     def dequantise(self, generator: torch.Generator) -> None:

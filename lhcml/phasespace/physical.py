@@ -1,6 +1,5 @@
 """The default coordinates, in which pT order, ΔR cuts and resonance peaks hold by construction."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -134,7 +133,7 @@ class PhysicalSpace(PhaseSpace):
             self._place_pair(tape, objects, placed, name)
         records = [name for name in layout.kinematics if layout.collections[name].single]
         for name in records:
-            self._place_missing(tape, objects, placed.padded(name, self.least_leading), name)
+            self._place_missing(tape, objects, placed, name)
         for name in self.overlapping:
             self._place_each(tape, objects, placed, name)
         if rest := [name for name in layout.slots if name not in layout.kinematics]:
@@ -146,17 +145,28 @@ class PhysicalSpace(PhaseSpace):
             for name in rest:
                 for rank in range(layout.slots[name]):
                     if tape.enter(name, rank, layout.collections[name].label(rank)):
-                        self._fields(tape, objects, context if name == EVENT else placed.scales())
+                        self._fields(
+                            tape,
+                            objects,
+                            context if name == EVENT else self._seen(tape, placed).scales(),
+                        )
         return objects
+
+    def _seen(self, tape: Tape, placed: Placed) -> Placed:
+        return placed.seen(tape.rows, tape.collection, self.least_leading)
 
     def _fields(self, tape: Tape, objects: Objects, context: Context) -> None:
         """Take the current object's fields beyond its kinematics and tag."""
         values, rows = objects.values[tape.collection], self.layout.rows[tape.collection]
         for field, support in self.supports[tape.collection].items():
             if support.constant:
-                values[rows[field], tape.rank] = sum(support.atoms) * tape.present.double()
+                values[rows[field], tape.rank, tape.rows] = (
+                    sum(support.atoms) * tape.present.double()
+                )
             else:
-                values[rows[field], tape.rank] = tape.step(field, support.domain(), context)
+                values[rows[field], tape.rank, tape.rows] = tape.step(
+                    field, support.domain(), context
+                )
 
     def _place_each(self, tape: Tape, objects: Objects, placed: Placed, name: str) -> None:
         closing = {
@@ -164,10 +174,8 @@ class PhysicalSpace(PhaseSpace):
         }
         for rank in range(self.layout.slots[name]):
             variant, values = f"closing {rank}" if rank in closing else "", None
-            if os.environ.get("FIRST") and not placed.names:
-                variant = "first"
             if tape.enter(name, rank, self.layout.collections[name].label(rank), variant):
-                seen = placed.padded(name, self.least_leading)
+                seen = self._seen(tape, placed)
                 single = Single(tape, seen, self.cuts, self.layout, self.ring)
                 if name in self.overlapping:
                     values, context = single.overlapping(self.overlapping[name])
@@ -175,32 +183,28 @@ class PhysicalSpace(PhaseSpace):
                     values, context = single.closing(*closing[rank])
                 else:
                     values, context = single.plain() if self.plain else single.free()
-                objects.values[name][: TAG + 1, rank] = values
+                objects.values[name][: TAG + 1, rank] = values = tape.spread(values)
                 self._fields(tape, objects, context)
             placed.add(name, values, name in self.overlapping)
 
     def _place_pair(self, tape: Tape, objects: Objects, placed: Placed, name: str) -> None:
         both: Sequence[Tensor | None] = [None, None]
         if tape.enter(name, 1, species(name).label * 2, "pair"):
-            seen, tagged = placed.padded(name, self.least_leading), name in self.layout.tagged
-            objects.values[name][: TAG + 1] = x = pair(
-                tape, seen, self.cuts, self.pairs[name], tagged
-            )
-            both = x.unbind(1)
+            seen, tagged = self._seen(tape, placed), name in self.layout.tagged
+            x = tape.spread(pair(tape, seen, self.cuts, self.pairs[name], tagged))
+            objects.values[name][: TAG + 1], both = x, x.unbind(1)
         for rank, values in enumerate(both):
             if values is not None and self.supports[name]:
                 tape.enter(name, rank, self.layout.collections[name].label(rank))
-                own = {
-                    "eta": values[ETA],
-                    "tag": values[TAG],
-                    **bearings({"phi": values[PHI]}, 0.0),
-                }
-                self._fields(tape, objects, surroundings(values, placed) | own)
+                x = values[:, tape.rows]
+                own = {"eta": x[ETA], "tag": x[TAG], **bearings({"phi": x[PHI]}, 0.0)}
+                self._fields(tape, objects, surroundings(x, self._seen(tape, placed)) | own)
             placed.add(name, values)
 
     def _place_missing(self, tape: Tape, objects: Objects, placed: Placed, name: str) -> None:
         """A missing momentum. Further ones, such as GenMET, have anchors at the event's own."""
         label, met = species(name).label, objects.values.get("met")
+        placed = placed.seen(slice(None), name, self.least_leading)
         if name == "met" and self.met_balances:
             tape.enter(name, 0, "all")
             pt, phi = polar(*balance(tape, placed, "", self.least_met))

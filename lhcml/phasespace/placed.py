@@ -68,12 +68,14 @@ class Placed:
             if not overlaps:
                 self.total, self.ht = self.total + cartesian(values), self.ht + values[PT]
 
-    def padded(self, name: str, size: int) -> "Placed":
-        """A copy with absent objects added, up to so many."""
-        other, missing = copy.copy(self), max(size - len(self.names), 0)
+    def seen(self, rows: Tensor | slice, name: str, least: int) -> "Placed":
+        """A copy for some of the events, with absent objects added up to the `least` number."""
+        other, missing = copy.copy(self), max(least - len(self.names), 0)
+        for key in ("values", "total", "ht", "softest", "tags"):
+            setattr(other, key, getattr(self, key)[..., rows])
         if missing:
             other.names = self.names + [name] * missing
-            other.values = torch.nn.functional.pad(self.values, (0, 0, 0, missing))
+            other.values = torch.nn.functional.pad(other.values, (0, 0, 0, missing))
         return other
 
     @property

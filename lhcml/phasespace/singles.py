@@ -65,7 +65,7 @@ class Single:
         self.name, self.species = self.tape.collection, species(self.tape.collection)
 
     def free(self) -> tuple[Tensor, Context]:
-        """pT first, and then the direction."""
+        """PT first, and then the direction."""
         pt = self._pt(self.placed.scales())
         eta, phi = self._direction(self.placed.leading, log_scale(pt))
         return self._completed(pt, eta, phi, surroundings(torch.stack([pt, eta, phi]), self.placed))
@@ -175,7 +175,7 @@ class Single:
 
     def _position(self) -> Context:
         """How many objects of this collection come before, and how many after."""
-        later = (self.tape.counts[self.name] - self.tape.rank).clamp(min=1).double()
+        later = (self.tape.counts[self.name][self.tape.rows] - self.tape.rank).clamp(min=1).double()
         return {"before": torch.full_like(later, self.tape.rank + 1).log(), "after": later.log()}
 
     def _pt_range(self) -> Interval:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import awkward as ak
 import numpy as np
@@ -36,7 +36,7 @@ SOFTEST, FARTHEST = 0.1, 10.0  # a decoded pT and η are kept to what can be
 def to_slots(events: Events, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """MET and its φ, the kinds, and (E, pT, η, φ), of each event's 19 hardest objects."""
     content_of(events, layout)
-    parts = []
+    parts: list[Any] = []
     for name, own in layout.schema.lists.items():
         objects = ak.flatten(events[name])
         pt, eta, phi, mass = (np.asarray(objects[field], np.float64) for field in KINEMATICS)
@@ -46,7 +46,7 @@ def to_slots(events: Events, layout: Layout) -> tuple[np.ndarray, np.ndarray, np
             raise ValueError(f"{name} must have a charge of +1 or -1")
         event = np.repeat(np.arange(len(events)), record.count(events, name))
         parts.append([event, kind, energy(pt, pt * np.sinh(eta), mass), pt, eta, phi])
-    table = np.concatenate(parts, 1)  # type: ignore[arg-type]
+    table = np.concatenate(parts, 1)
 
     def places(*keys: np.ndarray) -> np.ndarray:
         nonlocal table

@@ -84,8 +84,9 @@ class Space(ABC):
         supports = {
             k: {x: Support(**y) for x, y in own.items()} for k, own in state["supports"].items()
         }
-        parts = {"layout": layout, "cuts": cuts, "supports": supports}
-        return cls(**state | parts | {"channels": channels_from_json(state["channels"])})
+        parts: dict[str, Any] = {"layout": layout, "cuts": cuts, "supports": supports}
+        parts["channels"] = channels_from_json(state["channels"])
+        return cls(**state | parts)
 
 
 @dataclass

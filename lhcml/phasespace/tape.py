@@ -15,26 +15,33 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from lhcml.phasespace.channels import ABSENT, SMOOTH, Channel, Encoded
+from lhcml.phasespace.channels import ABSENT, SMOOTH, Channel, Encoded, hint_columns
 from lhcml.phasespace.domains import Domain
 from lhcml.phasespace.objects import Objects
 
-# (channel's index, context, anchors) -> (value, state)
-Draw: TypeAlias = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+Rows: TypeAlias = Tensor | slice  # some events of a batch
+# (channel's index, rows, context, anchors) -> (value, state) in those rows
+Draw: TypeAlias = Callable[[int, Rows, Tensor, Tensor], tuple[Tensor, Tensor]]
 Hints: TypeAlias = Mapping[str, Tensor]
 Coordinates: TypeAlias = dict[tuple[str, str], Tensor]  # by quantity and label, as ("pt", "j2")
+SPARSE = 0.8  # on a CPU, an object that fewer of the events have is walked in those alone
 CONTEXT_LIMIT = 8.0  # standard deviations
 FARTHEST_ANCHOR = math.pi  # further out, a component's leftover weight would swamp the true tail
 
 
 class Tape(ABC):
-    """The events being walked, and the object that the walk has reached."""
+    """The events being walked, and the object that the walk has reached.
+
+    All tensors of a step hold the events of `rows`, of which those that are `present` have the
+    object.
+    """
 
     def __init__(self, content: Tensor, names: list[str], channels: list[Channel]) -> None:
         self.content, self.channels = content, channels
         self.counts = dict(zip(names, content, strict=True))
         self.index = {(channel.quantity, channel.label): i for i, channel in enumerate(channels)}
         self.collection, self.rank, self.label, self.variant = "", 0, "", ""
+        self.rows: Rows = slice(None)
         self.present = torch.ones_like(content[0], dtype=torch.bool)
         self.log_jacobian = torch.zeros_like(self.present, dtype=torch.float64)
         self._scaled: tuple[Channel, Tensor] | None = None
@@ -45,8 +52,19 @@ class Tape(ABC):
         The objects of one collection and `variant` share their heads.
         """
         self.collection, self.rank, self.label, self.variant = collection, rank, label, variant
-        self.present = self.counts[collection] > rank
-        return True
+        self.rows, self.present = slice(None), self.counts[collection] > rank
+        if self.present.device.type != "cpu":  # a GPU needs fixed shapes more
+            return True
+        if self.present.count_nonzero() < SPARSE * len(self.present):
+            self.rows = self.present.nonzero()[:, 0]
+            self.present = self.present[self.rows]
+        return len(self.present) > 0
+
+    def spread(self, x: Tensor) -> Tensor:
+        """The values of `rows`, along the last axis, for all events; zeros in the others."""
+        if isinstance(self.rows, slice):
+            return x
+        return x.new_zeros(*x.shape[:-1], self.content.shape[1]).index_copy_(-1, self.rows, x)
 
     def step(
         self,
@@ -68,13 +86,15 @@ class Tape(ABC):
         state = head.state_of(x).masked_fill_(~self.present, ABSENT)
         smooth, atom = state == SMOOTH, state.clamp(min=0)
         if head.kind in ("categorical", "ordinal"):
-            self.log_jacobian = self.log_jacobian.masked_fill(smooth, -math.inf)
+            self.log_jacobian.masked_fill_(self.spread(smooth), -math.inf)
             if head.kind == "ordinal":
                 return head.bins[1].to(x)[atom - 1] * (atom > 0), state
             return atom.double(), state
         y, first = domain.forward(x)
         z, second = channel.to_gaussian(y)
-        self.log_jacobian = self.log_jacobian + torch.where(smooth, first + second, 0.0)
+        self.log_jacobian = self.log_jacobian + self.spread(
+            torch.where(smooth, first + second, 0.0)
+        )
         return torch.where(smooth, z, atom), state
 
     def _context(self, channel: Channel, offered: Hints) -> Tensor:
@@ -107,25 +127,30 @@ class Encoder(Tape):
 
     def __init__(self, objects: Objects, channels: list[Channel], coordinates: Coordinates) -> None:
         super().__init__(objects.content, list(objects.values), channels)
-        self.coordinates = coordinates
-        self.columns: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
+        self.coordinates, self.columns = coordinates, hint_columns(channels)
+        many = max(len(channel.head.atoms) for channel in channels) > torch.iinfo(torch.int8).max
+        sizes = (len(channels), len(channels), *(x[-1].stop for x in self.columns))
+        dtypes = (torch.float64, torch.int32 if many else torch.int8, torch.float32, torch.float32)
+        self.tables = [
+            self.content.new_zeros((size, len(objects)), dtype=dtype)
+            for size, dtype in zip(sizes, dtypes, strict=True)
+        ]
+        self.tables[1].fill_(ABSENT)
 
     def _step(self, quantity: str, domain: Domain, context: Hints, anchors: Hints) -> Tensor:
-        i, x = self.index[quantity, self.label], self.coordinates[quantity, self.label]
-        channel = self.channels[i]
-        value, state = self._encoded(channel, domain, x)
-        scaled = self._context(channel, context)
-        scaled = scaled[:0] if i and channel.same_context(self.channels[i - 1]) else scaled
-        self.columns.append(
-            (value[None], state[None], scaled, self._anchors(channel, domain, anchors))
-        )
+        i, x = self.index[quantity, self.label], self.coordinates[quantity, self.label][self.rows]
+        channel, (value, state, *hints) = self.channels[i], self.tables
+        z, number = self._encoded(channel, domain, x)
+        value[i, self.rows], state[i, self.rows] = z, number.to(state.dtype)
+        found = (self._context(channel, context), self._anchors(channel, domain, anchors))
+        for table, columns, own in zip(hints, self.columns, found, strict=True):
+            if not i or columns[i] != columns[i - 1]:
+                table[columns[i].start : columns[i].stop, self.rows] = own
         return x
 
     def result(self) -> Encoded:
         """The channels of all steps; values in float64."""
-        return Encoded(
-            self.content.T, *(torch.cat(part).T for part in zip(*self.columns, strict=True))
-        )
+        return Encoded(self.content.T, *(table.T for table in self.tables))
 
 
 class Decoder(Tape):
@@ -155,14 +180,14 @@ class Decoder(Tape):
     def _step(self, quantity: str, domain: Domain, context: Hints, anchors: Hints) -> Tensor:
         channel = self.channels[i := self.index[quantity, self.label]]
         z, state = self.draw(
-            i, self._context(channel, context), self._anchors(channel, domain, anchors)
+            i, self.rows, self._context(channel, context), self._anchors(channel, domain, anchors)
         )
         if i in self.given:
-            x = torch.full_like(self.log_jacobian, self.given[i])
+            x = torch.full_like(self.present, self.given[i], dtype=torch.float64)
             z, state = self._encoded(channel, domain, x)
-            self.fixed[i] = z.nan_to_num(), state.long()
+            self.fixed[i] = self.spread(z.nan_to_num()), self.spread(state.long())
             outside = ~domain.inverse(domain.forward(x)[0]).isclose(x, atol=1e-6)
-            self.log_jacobian.masked_fill_(outside & (state == SMOOTH), -math.inf)
+            self.log_jacobian.masked_fill_(self.spread(outside & (state == SMOOTH)), -math.inf)
             return x
         x = domain.inverse(channel.from_gaussian(z.double()))
         if channel.head.atoms:

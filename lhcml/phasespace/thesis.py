@@ -82,11 +82,11 @@ class ThesisSpace(PhaseSpace):
                 if not tape.enter(name, rank, own.label(rank), variant=str(rank)):
                     continue
                 low = self.cuts["pt_j"][0] if is_jet else None
-                values[PT, rank] = tape.step("pt", Interval(low or 0.0))
+                values[PT, rank, tape.rows] = tape.step("pt", Interval(low or 0.0))
                 if is_jet or rank:
-                    values[PHI, rank] = tape.step("phi", Interval(-math.pi, math.pi))
-                values[ETA, rank] = tape.step("eta", Interval())
-                values[MASS, rank] = own.species.mass or tape.step("m", Interval(0.0))
+                    values[PHI, rank, tape.rows] = tape.step("phi", Interval(-math.pi, math.pi))
+                values[ETA, rank, tape.rows] = tape.step("eta", Interval())
+                values[MASS, rank, tape.rows] = own.species.mass or tape.step("m", Interval(0.0))
         if generator is not None:
             self._restore(objects, generator)
         return objects

@@ -28,7 +28,7 @@ class Fit:
     """An untrained model, what it trains on and for how long, and how it is scored."""
 
     preset: str
-    model: Generator[Any]
+    model: Generator
     subset: Subset
     epochs: float
     rows: tuple[Row, ...]

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lhcml import datasets
+from lhcml.generators import preparation
 from lhcml.generators.jetgpt import JetGPT
 from lhcml.phasespace import orders
 from lhcml.phasespace.orders import Order, Permutrain
 from lhcml.studies.data import StudyData, Subset
 from lhcml.studies.design import Claim, Scale, StudyDesign
 from lhcml.studies.fits import Fit, Row
-from lhcml.tuning.order_search import phase_space
 
 THREE_JETS = Subset("events", (3,), target=3)
 EPOCHS, SNAPSHOTS, BATCH = 2000, (50, 800), 1024
@@ -28,8 +28,8 @@ def _model(preset: str, scale: Scale, order: Order | Permutrain | None = None) -
 def channels(data: StudyData, preset: str, order: Order) -> list[str]:
     """The channels of 3-jet events, in an order."""
     train, _ = data.events(replace(THREE_JETS, each=2000))
-    space = phase_space(JetGPT(preset), train)
-    return orders.resolve(order, [channel.name for channel in space.channels])
+    space = preparation.new_space(train, JetGPT(preset).configuration)
+    return orders.resolve(order, space.channels)
 
 
 def ordered_fit(

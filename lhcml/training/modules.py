@@ -21,7 +21,7 @@ class Module(nn.Module):
 
 
 def declared(module: nn.Module, role: str) -> dict[str, nn.Parameter]:
-    """The "matrices" or "outputs" of a module and its parts, by name. Torch's layers are matrices."""
+    """The "matrices" or "outputs" of a module and its parts. Torch's layers count as matrices."""
     found: set[int] = set()
     for part in module.modules():
         if role == "matrices" and isinstance(part, nn.Linear | nn.Embedding):

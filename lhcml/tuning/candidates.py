@@ -2,29 +2,16 @@
 
 import itertools
 from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
+
+from lhcml.phasespace.channels import Channel
 
 Candidate = tuple[str, ...]  # channel names
 
 
-class ChannelParts(NamedTuple):
-    """What a channel describes: "pt" of the object "j2" among the jets, say."""
-
-    quantity: str
-    label: str
-    collection: str
-
-
-def parts_of(name: str) -> ChannelParts:
-    """From a channel's name. The first letter of an object's label stands for its collection."""
-    quantity, _, label = name.rpartition("_")
-    return ChannelParts(quantity, label, label[0])
-
-
 def structured_orders(
-    channels: Mapping[str, ChannelParts], random: np.random.Generator
+    channels: Mapping[str, Channel], random: np.random.Generator
 ) -> Iterator[Candidate]:
     """Orders that go by collection, and within each by object or by quantity."""
     quantities = list(dict.fromkeys(x.quantity for x in channels.values()))
@@ -42,7 +29,7 @@ def structured_orders(
 
 
 def neighbours(
-    leaders: Sequence[Candidate], channels: Mapping[str, ChannelParts], random: np.random.Generator
+    leaders: Sequence[Candidate], channels: Mapping[str, Channel], random: np.random.Generator
 ) -> Iterator[Candidate]:
     """Leading orders with all channels of one quantity or object, or a single one, moved."""
     groupings = [{name: x.quantity for name, x in channels.items()}]

@@ -18,9 +18,9 @@ from lhcml.events.splitting import split
 from lhcml.generators import preparation
 from lhcml.generators.jetgpt import JetGPT
 from lhcml.phasespace import orders
-from lhcml.phasespace.space import PhaseSpace
+from lhcml.phasespace.space import Space
 from lhcml.training.schedule import Budget
-from lhcml.tuning.candidates import Candidate, neighbours, parts_of, structured_orders, topped_up
+from lhcml.tuning.candidates import Candidate, neighbours, structured_orders, topped_up
 from lhcml.tuning.measures import Scorer
 from lhcml.workers import Workers
 
@@ -43,16 +43,8 @@ class OrderSearch:
     ranking: pd.DataFrame
 
 
-def phase_space(model: JetGPT, events: Events) -> PhaseSpace:
-    """The phase space in which the model would learn these events."""
-    settings = model.settings()
-    return preparation.new_space(
-        events, model.preset.coordinates, settings["cuts"], settings["resonances"]
-    )
-
-
-def _with_order(model: JetGPT, order: Candidate, space: PhaseSpace) -> JetGPT:
-    fresh = JetGPT(model.preset, order, device=model.device)
+def _with_order(model: JetGPT, order: Candidate, space: Space) -> JetGPT:
+    fresh = JetGPT(model.preset, order, device=model.device, fields=model.configuration.fields)
     fresh.use_space(space)
     return fresh
 
@@ -82,7 +74,8 @@ def search_order(
     order runs too. All in a round share their seed and events, and are judged on held-out ones.
 
     Args:
-        model: gives the preset, cuts and resonances. It need not be trained, and stays as it is.
+        model: gives the preset, fields, cuts and resonances. It need not be trained, and stays
+            as it is.
         events: any events that the model takes.
         minutes: the time budget; one of a few seconds is overrun by the workers' start.
         measure: what to minimise: "nll", "chi2_dr", "chi2_mass", "outside" or "auc". All but the
@@ -99,9 +92,9 @@ def search_order(
         raise TypeError(f"only a JetGPT has an order to search for, not {type(model).__name__}")
     record.require_usable(events)
     train, test = split(events, min(0.3, TEST_EVENTS / len(events)), seed)
-    space, random = phase_space(model, train), np.random.default_rng(seed)
-    channels = {channel.name: parts_of(channel.name) for channel in space.channels}
-    named = {tuple(orders.resolve(x, list(channels))): x for x in orders.NAMED_ORDERS[::-1]}
+    space, random = preparation.new_space(train, model.configuration), np.random.default_rng(seed)
+    channels = {channel.name: channel for channel in space.channels}
+    named = {tuple(orders.resolve(x, space.channels)): x for x in orders.NAMED_ORDERS[::-1]}
     on_gpu = model.device.type != "cpu"
     batch = model.preset.recipe.gpu_batch if on_gpu else model.preset.recipe.batch
     rows: dict[Candidate, dict[str, float]] = {}
