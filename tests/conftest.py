@@ -44,8 +44,8 @@ def model(mixed):
 @pytest.fixture
 def rough_estimates(monkeypatch):
     """For tests that look at neither the normalisation of `log_prob` nor a Bayesian band."""
-    monkeypatch.setattr("lhcml.generators.density.ACCEPTANCE_EVENTS", 2000)
-    monkeypatch.setattr("lhcml.generators.density.FEWEST_ACCEPTANCE_EVENTS", 16)
+    monkeypatch.setattr("lhcml.generators.acceptance.EVENTS", 2000)
+    monkeypatch.setattr("lhcml.generators.acceptance.EVENTS_A_CELL", 16)
     monkeypatch.setattr("lhcml.generators.calibration.FEWEST_SAMPLED", 4000)
     monkeypatch.setattr("lhcml.generators.calibration.DRAWS", 6)
 

@@ -7,6 +7,7 @@ from scipy import stats
 
 import lhcml
 from lhcml.events import record
+from lhcml.events.kinematics import wrap
 
 
 def objects(rows, **extra):
@@ -50,6 +51,52 @@ def any_final_state(size, seed=0):
     return record.make_events(
         {**fields, "met": record.missing_momentum(np.hypot(x, y), np.arctan2(-y, -x))}
     )
+
+
+def with_everything(size, seed=0):
+    """`any_final_state`, with fields of every type and collections that lhcml does not know."""
+    events, random = any_final_state(size, seed), np.random.default_rng(seed + 1)
+    jets, counts = ak.flatten(events.jets), ak.num(events.jets)
+    pt, n = np.asarray(jets.pt), len(jets)
+    fields = {
+        "tracks": random.poisson(pt / 8).astype(np.uint8),
+        "flavour": np.where(
+            np.asarray(jets.btag), 5, random.choice([-3, -2, -1, 1, 2, 3, 4, 21], n)
+        ).astype(np.int16),
+        "fraction": random.normal(0.6, 0.3, n).clip(0, 1).astype(np.float32),
+        "score": np.where(abs(jets.eta) > 2, -999, random.beta(1 + 3 * np.asarray(jets.btag), 2)),
+        "width": np.where(random.random(n) < 0.1, np.nan, random.normal(0, 1, n)),
+        "version": np.full(n, 3, np.int32),
+    }
+    for name, values in fields.items():
+        events["jets", name] = ak.unflatten(values, counts)
+    hard = events.jets[events.jets.pt > 70][:, :1]
+    four = [events[name][list(record.KINEMATICS)] for name in ("muons", "electrons", "photons", "jets")]
+    every = ak.with_name(ak.concatenate(four, axis=1), "Momentum4D")
+    axis, near = ak.unzip(ak.cartesian([hard, every], nested=True))
+    summed = ak.flatten(ak.sum(near[axis.deltaR(near) < 0.8], axis=2))
+    noise = random.normal(0, 0.02, (4, len(summed)))
+    fat = {
+        "pt": summed.pt * (1 + noise[0]),
+        "eta": summed.eta + noise[1],
+        "phi": wrap(np.asarray(summed.phi) + noise[2]),
+    }
+    fat |= {"mass": summed.mass * (1 + noise[3]), "tau21": random.beta(2, 2, len(summed))}
+    events["FatJet"] = record.collection(fat, ak.num(hard))
+    tracks, hits = random.integers(0, 3, (2, size))
+    events["Track"] = record.collection(
+        {
+            "pt": 1 + random.exponential(3, tracks.sum()),
+            "phi": random.uniform(-np.pi, np.pi, tracks.sum()),
+        },
+        tracks,
+    )
+    events["Hit"] = record.collection({"layer": random.integers(0, 4, hits.sum())}, hits)
+    events["PV"] = record.single({"npvs": random.poisson(20, size).astype(np.int32)})
+    events["HLT_Jet60"] = ak.any(events.jets.pt > 60, axis=1)
+    events["density"] = random.gamma(5, 2, size).astype(np.float32)
+    events["event"] = np.arange(size, dtype=np.uint64)
+    return events
 
 
 def changed(events, name, field, values):

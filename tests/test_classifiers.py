@@ -130,7 +130,7 @@ def test_normalised_features_turn_physics_off_and_give_no_limits(parts):
 
 def test_a_tree_file_with_a_loop_is_refused(parts, tmp_path):
     small("bdt").fit(parts[0]).save(path := tmp_path / "model.safetensors")
-    kind, configuration, tensors = model_file.read(path)
+    kind, configuration, tensors, _ = model_file.read(path)
     tensors["left"][1] = 1
     model_file.write(path, kind, configuration, tensors)
     with pytest.raises(ValueError, match="form no trees"):

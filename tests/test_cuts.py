@@ -5,7 +5,8 @@ from helpers import regular
 
 from lhcml.events.record import make_events
 from lhcml.phasespace.cuts import Cuts
-from lhcml.phasespace.objects import Layout, Objects
+from lhcml.phasespace.layout import Layout
+from lhcml.phasespace.objects import Objects
 
 
 def inferred(events, given=None):

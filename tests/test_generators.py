@@ -137,3 +137,34 @@ def test_two_fold_extrapolates_by_its_stop_probabilities(trained):
         model.sample(1, jets=30)
     with pytest.raises(ValueError, match="cannot give"):
         trained("default").sample(1, jets=5)
+
+
+def test_a_saved_model_keeps_all_its_arguments(mixed, tmp_path):
+    cuts = {"pt_j": np.float32(20), "m_ll": (None, 200)}
+    model = lhcml.JetGPT(cuts=cuts, resonances=[("l1", "l2")], fields=("jets", "muons"))
+    before = model.settings()
+    cuts["pt_j"] = 99
+    signed = ak.with_field(mixed, np.where(np.arange(len(mixed)) % 9, 1, -1), "weight")
+    model.fit(signed[::5], steps=1, progress=False).save(tmp_path / "model.safetensors")
+    assert lhcml.load(tmp_path / "model.safetensors").settings() == model.settings() == before
+    assert (before["cuts"]["pt_j"], before["resonances"]) == (20, [["l1", "l2"]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "one", "other"),
+    [
+        (lhcml.JetGPT, {"order": "fix0"}, {"order": "fix4"}),
+        (lhcml.BetaVAE, {"beta": 0.1}, {"beta": 0.5}),
+    ],
+)
+def test_a_checkpoint_serves_only_its_own_settings(kind, one, other, mixed, tmp_path, monkeypatch):
+    monkeypatch.setattr("lhcml.training.loop.CHECKPOINT_SECONDS", 0)
+    for options in (one, other, one):
+        kind(**options).fit(mixed[::20], steps=3, progress=False, checkpoints=tmp_path)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_papers_vae_is_a_class_of_its_own(trained, tmp_path):
+    trained("paper beta").save(tmp_path / "model.safetensors")
+    loaded = lhcml.load(tmp_path / "model.safetensors")
+    assert (type(loaded).__name__, loaded.beta, loaded.alpha) == ("PaperVAE", 0.001, None)

@@ -45,7 +45,7 @@ def test_log_prob_is_normalised_when_cuts_reject_events():
         np.mean(1 / (1 + np.exp(a.log_prob(x) - b.log_prob(x))))
         for a, b, x in ((q, p, drawn), (p, q, back))
     ]
-    assert q._fitted.acceptance[0] - p._fitted.acceptance[0] > 0.04
+    assert q._fitted.acceptance.cells[0, 1] - p._fitted.acceptance.cells[0, 1] > 0.04
     assert shares[0] == pytest.approx(shares[1], rel=0.012)
 
 
@@ -87,10 +87,10 @@ def test_a_dead_region_stays_empty():
     assert ak.mean(dead(fit(events[~dead(events)], steps=500).sample(10_000, seed=0))) < 0.02
 
 
-def test_any_final_state_keeps_its_fields_tags_and_balance(capsys):
+def test_any_final_state_keeps_its_fields_tags_and_balance():
     events = ak.with_field(any_final_state(6000), 7, "run")
-    generated = lhcml.JetGPT().fit(events, steps=60).sample(4000, seed=0)
-    assert "Not modelled: run" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="Not modelled: run"):
+        generated = fit(events, steps=60).sample(4000, seed=0)
     assert generated.type.content == any_final_state(5).type.content
     assert ak.mean(generated.jets.btag) == pytest.approx(0.3, abs=0.04)
     visible = sum(
@@ -128,14 +128,14 @@ def test_streaming_gives_the_events_of_sample(model, monkeypatch):
 
 
 def test_sampling_halves_its_batch_when_memory_runs_out(model, monkeypatch):
-    model, propose = copy.deepcopy(model), Density._propose
+    model, propose = copy.deepcopy(model), Density.propose
 
     def in_little_memory(self, content, *others):
         if content.shape[1] > 1100:
             raise torch.OutOfMemoryError
         return propose(self, content, *others)
 
-    monkeypatch.setattr(Density, "_propose", in_little_memory)
+    monkeypatch.setattr(Density, "propose", in_little_memory)
     assert len(np.unique(model.sample(3000, seed=0).muons.pt[:, 0])) == 3000
     assert model._fitted.batch() <= 1100
 
@@ -151,7 +151,7 @@ def test_events_do_not_depend_on_the_number_of_threads(model):
 
 
 def test_a_large_sample_keeps_its_extremes_and_rare_contents(mixed, monkeypatch, recwarn):
-    monkeypatch.setattr("lhcml.generators.preparation.MOST_FITTED", 500)
+    monkeypatch.setattr("lhcml.phasespace.space.MOST_FITTED", 500)
     events = lhcml.concatenate([mixed, lhcml.datasets.zjets(5)[:1]])
     model = fit(events, steps=2)
     assert not [warning for warning in recwarn if "left out" in str(warning.message)]
@@ -205,7 +205,7 @@ class TestBadInput:
             (mixed[:0], {}, "no events"),
             (mixed[:5], {}, "at least 20 events"),
             (broken, {}, r"jets.eta is NaN or infinite in \d+ of 6000 events"),
-            (mixed[["weight"]], {}, "none of the collections"),
+            (mixed[["weight"]], {}, "nothing to learn"),
             (mixed[["jets", "weight"]], {"preset": "thesis"}, "needs two muons"),
             (ak.with_field(mixed, -1.0, "weight"), {}, "positive sum"),
             (mixed, {"preset": "thesis", "order": ["pt_l1", "energy"]}, "unknown channel 'energy'"),
@@ -248,7 +248,7 @@ class TestBadInput:
         with pytest.raises(FileNotFoundError, match=r"folder .* does not exist"):
             model.save(tmp_path / "missing" / "model.safetensors")
         model.save(path)
-        kind, configuration, tensors = model_file.read(path)
+        kind, configuration, tensors, _ = model_file.read(path)
         path.write_bytes(path.read_bytes()[:-100])
         with pytest.raises(ValueError, match="truncated"):
             lhcml.load(path)
@@ -259,11 +259,11 @@ class TestBadInput:
         safetensors.numpy.save_file(tensors, path, {"lhcml": json.dumps(header)})
         with pytest.raises(ValueError, match="upgrade lhcml"):
             lhcml.load(path)
-        configuration["preset"]["shape"] |= {"width": 2048, "blocks": 48, "layers": 16}  # 15 GB
+        configuration["network"] |= {"width": 2048, "blocks": 48, "layers": 16}  # 15 GB
         model_file.write(path, kind, configuration, tensors)
         with pytest.raises(ValueError, match=r"damaged.*declares [\d,]+ weights"):
             lhcml.load(path)
         configuration["space"]["layout"]["slots"]["jets"] = 10**12
         model_file.write(path, kind, configuration, tensors)
-        with pytest.raises(ValueError, match=r"damaged.*declares"):
+        with pytest.raises(ValueError, match=r"damaged.*a model takes 512"):
             lhcml.load(path)

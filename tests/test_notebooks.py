@@ -16,9 +16,9 @@ SMALL = {"07": "MINUTES, EVENTS, PRESET = 0.02, 7000, 'default'", "05": "THINNIN
 START = """
 from lhcml.classifiers import neural
 from lhcml.evaluation import scores
-from lhcml.generators import calibration, density
+from lhcml.generators import acceptance, calibration
 from lhcml.tuning import measures, order_search
-density.ACCEPTANCE_EVENTS, density.FEWEST_ACCEPTANCE_EVENTS = 2000, 16
+acceptance.EVENTS, acceptance.EVENTS_A_CELL = 2000, 16
 calibration.FEWEST_SAMPLED, calibration.DRAWS = 4000, 6
 scores.MOST_EVENTS = measures.FEWEST_SAMPLED = 3000
 neural.FEWEST_STEPS, order_search.FEWEST_STEPS, order_search.TEST_EVENTS = 20, 4, 1000

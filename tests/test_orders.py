@@ -1,6 +1,7 @@
 """Other orders, permutrain, conditions and the order search."""
 
 import itertools
+from types import SimpleNamespace
 
 import awkward as ak
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import stats
 
 import lhcml
 from lhcml.events.record import make_events
-from lhcml.tuning.candidates import ChannelParts, neighbours, structured_orders, topped_up
+from lhcml.tuning.candidates import neighbours, structured_orders, topped_up
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,9 @@ def test_training_never_sees_the_excluded_order(orders):
 def test_orders_are_drawn_for_each_event_or_batch(per, orders):
     events = known_density(500, 0)[0]
     model = lhcml.JetGPT(order=lhcml.Permutrain(per, orders=2)).fit(events, steps=5, progress=False)
-    copies = model._fitted.network.train()(*(x[[0] * 64] for x in model._fitted.columns(events)))
+    copies = model._fitted.network.train()(
+        *(x[[0] * 64] for x in model._fitted.space.columns(events))
+    )
     assert len(torch.unique(copies.round(decimals=4))) == orders
 
 
@@ -146,7 +149,9 @@ def test_the_search_ranks_whole_orders_with_a_named_one_in_the_final():
 def test_candidates_are_new_whole_orders_that_start_with_each_collection_together(random):
     objects = {"j1": "jets", "j2": "jets", "FatJet1": "FatJet"}
     channels = {
-        f"{quantity}_{label}": ChannelParts(quantity, label, collection)
+        f"{quantity}_{label}": SimpleNamespace(
+            quantity=quantity, label=label, collection=collection
+        )
         for label, collection in objects.items()
         for quantity in ("pt", "eta")
     }

@@ -3,23 +3,25 @@ import numpy as np
 import pytest
 import torch
 import vector
-from helpers import any_final_state, assert_same, changed
-from hypothesis import given
+from helpers import any_final_state, assert_same, changed, with_everything
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lhcml
+from lhcml.events.kinematics import wrap
 from lhcml.generators import preparation
 from lhcml.phasespace import orders
 from lhcml.phasespace.decay import combine, mass_after_radiation, polar, seen_from_rest
 from lhcml.phasespace.domains import Gaps, Interval
-from lhcml.phasespace.objects import PHI, Layout, Objects, wrap
+from lhcml.phasespace.layout import PHI, Layout
+from lhcml.phasespace.objects import Objects
 from lhcml.phasespace.spline import QuantileMap, fit_knots
 
 
 def fitted(events, coordinates="physical", resonances=None):
-    space = preparation.new_space(events, coordinates, None, resonances)
+    space = preparation.SPACES[coordinates].fitted(events, Layout.of(events), None, resonances)
     objects = Objects.of(events, space.layout)
-    return space, objects[space.inside(objects)]
+    return space, objects[space.cuts.passes(objects, space.layout)]
 
 
 def with_lepton_cuts(events):
@@ -28,7 +30,7 @@ def with_lepton_cuts(events):
 
 
 def decoded(space, encoded):
-    return space.decode(encoded.content.T, lambda i, *_: (encoded.value[:, i], encoded.state[:, i]))
+    return space.decode(encoded.content.T, encoded.replay)
 
 
 @pytest.mark.parametrize("resonances", [None, []])
@@ -38,11 +40,11 @@ def test_default_map_inverts(mixed, resonances):
     assert_same(back[["muons", "jets"]], mixed[["muons", "jets"]], 1e-6)
 
 
-@pytest.mark.parametrize("coordinates", ["physical", "plain", "shared"])
+@pytest.mark.parametrize("coordinates", ["physical", "plain"])
 def test_map_inverts_on_any_final_state(coordinates):
     events = any_final_state(3000)
     space, objects = fitted(events, coordinates)
-    assert space.settings["met_balances"]
+    assert space.met_balances
     assert_same(decoded(space, space.encode(objects)[0]).to_events(space.layout), events, 1e-6)
 
 
@@ -61,8 +63,19 @@ def test_map_inverts_with_roles_and_nested_resonances(resonances):
         masses = [
             ak.sum(events.jets[x], axis=1).mass for x in (role == 2, (role == 2) | (role == 1))
         ]
-        peaks = [peak for _, peak in space.settings["groups"]]
+        peaks = [peak for _, peak in space.groups]
         assert peaks == pytest.approx(np.median(masses, axis=1), abs=0.1)
+
+
+@pytest.mark.parametrize("coordinates", ["physical", "plain"])
+@given(st.integers(0, 1000))
+@settings(max_examples=3)
+def test_map_inverts_with_any_fields_and_collections(coordinates, seed):
+    events = ak.without_field(with_everything(800, seed), "event")
+    space, objects = fitted(events, coordinates)
+    back = decoded(space, space.encode(objects)[0]).to_events(space.layout)
+    assert space.overlapping == {"FatJet": 0.8}
+    assert_same(ak.nan_to_num(back, nan=7.0), ak.nan_to_num(events, nan=7.0), 1e-5)
 
 
 def test_thesis_map_inverts_up_to_the_azimuth(mixed):
@@ -80,20 +93,25 @@ def test_thesis_has_its_number_of_channels(jets):
     assert len(space.channels) == (2 + jets) * 4 - 3
 
 
-@pytest.mark.parametrize("case", ["physical", "thesis", "any final state", "lepton cuts"])
+@pytest.mark.parametrize("case", ["physical", "thesis", "any final state", "lepton cuts", "fields"])
 def test_jacobian_matches_autograd(three_jets, case):
     events = any_final_state(3000) if case == "any final state" else three_jets[:3000]
+    if case == "fields":
+        events = with_everything(3000)[["jets", "met", "FatJet", "Track", "weight"]]
     if case == "lepton cuts":
         events = with_lepton_cuts(three_jets[:6000])
     space, objects = fitted(events, "thesis" if case == "thesis" else "physical")
     encoded, log_jacobian = space.encode(objects)
-    continuous = torch.tensor([channel.kind != "categorical" for channel in space.channels])
-    rows = {"jets": [0, 1, 2, 3], "met": [0, 2]}
+    continuous = torch.tensor(
+        [channel.head.kind in ("continuous", "periodic") for channel in space.channels]
+    )
     free = [
         (name, row, slot)
         for name, n in space.layout.slots.items()
         for slot in range(n)
-        for row in rows.get(name, [0, 1, 2])
+        for field, row in space.layout.rows[name].items()
+        if space.layout.collections[name].fields[field].startswith("float")
+        and (field != "mass" or name.endswith(("jets", "Jet")))
     ]
     if case == "thesis":  # the azimuth is no channel, and the charges have their own probability
         free.remove(("muons", PHI, 0))
@@ -216,7 +234,7 @@ def test_massless_jets_get_an_atom_and_edges_give_no_nan(three_jets):
         events, "jets", "mass", ak.where(events.jets.mass < 3, -1e-3, events.jets.mass)
     )
     space, objects = fitted(events)
-    assert {channel.name: channel.atoms for channel in space.channels}["m_j3"] == [0.0]
+    assert {channel.name: channel.head.atoms for channel in space.channels}["m_j3"] == [0.0]
     encoded, log_jacobian = space.encode(objects)
     assert all(part.isfinite().all() for part in (*encoded, log_jacobian))
 
@@ -239,12 +257,12 @@ def test_rounded_mantissas_are_spread_over_their_intervals(three_jets):
 
 
 def test_named_orders_are_the_thesis_s(three_jets):
-    names = [channel.name for channel in fitted(three_jets[:300], "thesis")[0].channels]
+    channels = fitted(three_jets[:300], "thesis")[0].channels
     leptons = "pt_l1 eta_l1 pt_l2 phi_l2 eta_l2"
     angles = "phi_j1 eta_j1 phi_j2 eta_j2 phi_j3 eta_j3"
     fix0 = f"{angles} {leptons} pt_j1 m_j1 pt_j2 m_j2 pt_j3 m_j3".split()
-    assert orders.resolve("fix0", names) == fix0
-    assert orders.resolve("fix1", names) == fix0[::-1]
-    assert orders.resolve("fix4", names) == leptons.split() + [
+    assert orders.resolve("fix0", channels) == fix0
+    assert orders.resolve("fix1", channels) == fix0[::-1]
+    assert orders.resolve("fix4", channels) == leptons.split() + [
         f"{q}_j{k}" for k in (1, 2, 3) for q in ("pt", "phi", "eta", "m")
     ]

@@ -15,24 +15,21 @@ from helpers import assert_same
 
 import lhcml
 from lhcml import cli
-from lhcml.generators import density
 
 RANKS = """
 import json, sys, torch, lhcml
 from lhcml.training import ranks
-from lhcml.training.loop import Training
 from lhcml.training.schedule import Budget
 
 events, model = lhcml.datasets.zjets(1)[:1500], lhcml.JetGPT(device="cpu")
-state, data = model._prepare(events, 0)
+stepper = model.training(events, Budget(), 0).stepper
 torch.manual_seed(0)
-for p in state.network.parameters():
+for p in stepper.module.parameters():
     p.data += 0.05 * torch.randn_like(p)
-stepper = Training(state.network, data, model.preset.recipe, Budget(), model.history).stepper
 gradients = torch.cat([g.flatten() for g in stepper.gradients()])
 if ranks.own() == 1:
     Budget.seconds = lambda self: 0.0  # its own clock would never end the training
-model.fit(events, minutes=0.015, progress=False)
+model = lhcml.JetGPT(device="cpu").fit(events, minutes=0.015, progress=False)
 weights = sum(float(p.detach().sum()) for p in model._fitted.network.parameters())
 result = {"gradients": gradients.tolist(), "steps": model.history.step, "weights": weights}
 json.dump(result, open(f"{ranks.count()}_{ranks.own()}.json", "w"))

@@ -8,9 +8,9 @@ from scipy import stats
 
 import lhcml
 from lhcml.events.record import make_events
-from lhcml.generators.slots import to_slots
 from lhcml.networks.latent import CouplingFlow, Latent
-from lhcml.phasespace.objects import Layout
+from lhcml.phasespace.layout import Layout
+from lhcml.phasespace.slots import to_slots
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,7 @@ from lhcml.training import devices
 
 T = TypeVar("T")
 CPU_VALUES, GPU_VALUES = 2**27, 2**30  # about how many numbers a pass may hold
-MOST_ROUNDS = 200
+MOST_ROUNDS, MOST_IN_VAIN = 200, 20
 
 
 @dataclass
@@ -108,7 +108,11 @@ class Density(Fitted):
             objects[part if most == 1 else rows] = proposal if tries == 1 else proposal[columns]
             return rows[passed == 0]
 
+        left = []
         for number in range(MOST_ROUNDS):
+            left.append(len(pending))
+            if left.count(len(pending)) > MOST_IN_VAIN:
+                break
             if not len(pending):
                 return objects.to_events(self.space.layout, order.argsort())
             rejected = self.passes(len(pending), partial(attempt, 2 ** (number + 1) - 1), generator)

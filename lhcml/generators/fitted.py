@@ -14,7 +14,7 @@ from lhcml.events.identity import digest
 from lhcml.events.population import Population
 from lhcml.events.record import Events
 from lhcml.networks.bayesian import GaussianWeights
-from lhcml.phasespace.counts import CountModel
+from lhcml.phasespace.counts import CountModel, quotient
 from lhcml.phasespace.space import Space
 from lhcml.training import devices
 
@@ -93,7 +93,7 @@ class Fitted(ABC):
             size,
             met if every else met * share,
             generated,
-            counts.by_jets**2 * (variance > 0) / variance.clip(1e-300),
+            quotient(counts.by_jets**2, variance),
             None if every else np.flatnonzero(asked).tolist(),
             digest(sorted(given.items())) if given else None,
         )

@@ -6,7 +6,7 @@ from torch import Tensor
 from lhcml.events.population import Population
 from lhcml.events.record import Events
 from lhcml.generators.fitted import Fitted
-from lhcml.phasespace.counts import CountModel
+from lhcml.phasespace.counts import CountModel, quotient
 
 FEWEST_TO_REPLACE = 200  # effective events, unless the first fit had fewer
 CHANCE = 1e-3  # that two samples with one mix differ as much as those that count as different
@@ -47,13 +47,11 @@ def continued(
             place = cell // model.weights.shape[1] * table.shape[1] + own[name]
             new = np.bincount(place, weight, table.size).reshape(table.shape).clip(0)
             room = (table * (new > 0)).sum(1, keepdims=True)
-            shares[name] = np.where(
-                new > 0, room * new / new.sum(1, keepdims=True).clip(1e-300), table
-            )
+            shares[name] = np.where(new > 0, room * quotient(new, new.sum(1, keepdims=True)), table)
     if enough and not piece:
         weights *= now.sum() / weights[rows].sum()
         first = Population.of(events, float(weights.sum()))
-    variances = weights**2 * (effective > 0) / effective.clip(1e-30)
+    variances = quotient(weights**2, effective)
     shape = model.weights.shape
     return CountModel(model.names, weights.reshape(shape), variances.reshape(shape), shares), first
 

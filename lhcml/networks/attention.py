@@ -7,29 +7,28 @@ from torch.nn import functional as F
 from lhcml.phasespace.tape import Rows
 
 EVERY = slice(None)
-FEW_TOKENS = 8  # up to here, broadcasting beats the fused attention kernels
+FEW_TOKENS = 6  # up to here, one query at a time beats the fused attention kernels
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, present: Tensor | None) -> Tensor:
-    """Each query attends to the keys up to its own, less those that are not `present`.
+    """Each query attends to the keys up to its own.
 
-    All are (tokens, events, heads, size), and the queries are the last tokens.
+    All are (tokens, events, heads, size), and the queries are the last tokens. A single query
+    skips the earlier keys that are not `present`.
     """
-    queries, keys = len(q), len(k)
-    allowed = torch.ones(queries, keys, 1, 1, dtype=torch.bool, device=q.device).permute(2, 3, 0, 1)
-    allowed = allowed.tril(keys - queries)  # (1, 1, queries, keys)
-    if present is not None:
-        own = allowed.triu(keys - queries)  # an absent token still needs something to attend to
-        allowed = allowed & present.T[:, None, None, :keys] | own
-    if queries > FEW_TOKENS:
+    if len(q) > FEW_TOKENS:
         q, k, v = (x.permute(1, 2, 0, 3) for x in (q, k, v))
-        mask = None if present is None else allowed
-        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None).permute(
-            2, 0, 1, 3
-        )
-    scores = (q[:, None] * k).sum(-1) * q.shape[-1] ** -0.5  # (queries, keys, events, heads)
-    weights = scores.masked_fill(~allowed.permute(2, 3, 0, 1), -torch.inf).softmax(1)
-    return (weights[..., None].to(v.dtype) * v).sum(1)
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).permute(2, 0, 1, 3)
+    mixed = []
+    for keys, query in enumerate(q, len(k) - len(q) + 1):
+        if keys == 1:
+            mixed.append(v[0])
+            continue
+        scores = (query * k[:keys]).sum(-1, keepdim=True) * q.shape[-1] ** -0.5
+        if present is not None:
+            scores[:-1].masked_fill_(~present[: keys - 1, :, None, None], -torch.inf)
+        mixed.append((scores.softmax(0) * v[:keys]).sum(0))
+    return torch.stack(mixed)
 
 
 class Block(nn.Module):

@@ -50,6 +50,7 @@ class Heads(Module):
         self.constant("gain", torch.stack(gain)[..., None])
         self.constant("ordinal", [k for k, x in enumerate(own) if x.head.kind == "ordinal"])
         self.summary = nn.Linear(self.values, 2 * width, bias=False)
+        self.summary.weight.data *= 0.3
         self.output_weight = nn.Parameter(torch.zeros(len(own), len(bias[0]), width))
         self.output_bias = nn.Parameter(torch.stack(bias)[..., None])
 

@@ -78,7 +78,7 @@ class ParticleTransformer(ChannelNetwork):
         self.constant(
             "places", [starts[x.collection] + min(x.rank, slots[x.collection] - 1) for x in firsts]
         )
-        self.constant("damping", [min(1.0, config.ranks / (x.rank + 1)) for x in firsts])
+        self.constant("damping", [min(1.0, config.ranks / (x.rank + 1)) ** 2 for x in firsts])
         self.place_embedding = nn.Parameter(0.1 * torch.randn(sum(slots.values()), config.width))
         self.following_embedding = nn.Parameter(torch.zeros(FOLLOWING, config.width))
         self.direct = sum(map(len, self.tokens[: config.direct]))  # channels

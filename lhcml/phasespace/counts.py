@@ -5,15 +5,13 @@ for as long as that separates the other counts. Within each leaf, or class, coun
 
     P(content) = Σ_c P(c, jets) ∏_k P(n_k | c)
 
-One last class has the marginals of all events, and the weight of a hundredth of an event. It gives
+Leaves that no split has told apart in some count share its distribution. One last class has the marginals of all events, and the weight of a hundredth of an event. It gives
 every combination of counts that were each seen a probability.
 """
 
-import heapq
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -46,23 +44,23 @@ class CountModel:
         """Learn from contents, (collections, events), whose weights have a positive sum."""
         counts = dict(zip(slots, content.numpy(), strict=True))
         jets, columns = counts.pop("jets", np.zeros(len(weight), int)), slots.get("jets", 0) + 1
-        leaf = _leaves(content.numpy(), weight, levelled(abs(weight), jets))
+        leaf, pools = _leaves(content.numpy(), weight, levelled(abs(weight), jets))
         signed, variances = (_table(leaf, jets, x, columns) for x in (weight, variance))
-        shares = {k: _table(leaf, x, weight, slots[k] + 1) for k, x in counts.items()}
-        weights, total = signed.clip(0), signed.sum(0)
-        if np.sum(content.amax(1).numpy() > content.amin(1).numpy()) > 1:
-            one_event = variances.sum(0) / total.clip(1e-300)
-            weights = np.vstack([weights, BACK_OFF * np.minimum(one_event, total).clip(0)])
+        weights, total, shares = signed.clip(0), signed.sum(0), {}
+        back_off = np.sum(content.amax(1).numpy() > content.amin(1).numpy()) > 1
+        for name, pool in zip(slots, pools.T, strict=True):
+            if name != "jets":
+                table = _table(pool[leaf], counts[name], weight, slots[name] + 1)
+                every = table.sum(0).clip(0)  # a count without a positive sum never comes
+                table = table[pool].clip(0) * (every > 0)
+                table[~table.any(1)] = every
+                shares[name] = _normalised(np.vstack([table, every]) if back_off else table)
+        if back_off:
+            one_event = np.minimum(quotient(variances.sum(0), total), total).clip(0)
+            weights = np.vstack([weights, BACK_OFF * one_event])
             variances = np.vstack([variances, np.zeros(columns)])
-            shares = {k: np.vstack([x, x.sum(0)]) for k, x in shares.items()}
-        # Each number of jets keeps its signed sum, and a count without a positive one never comes.
-        weights = np.where(total > 0, weights, variances)
-        weights = weights * total / weights.sum(0).clip(1e-300)
-        shares = {
-            k: _normalised(x.clip(0) * (x.sum(0) > 0) + 1e-300 * x.clip(0))
-            for k, x in shares.items()
-        }
-        return cls(list(slots), weights, variances, shares)
+        weights = np.where(total > 0, weights, variances)  # each number of jets keeps its sum
+        return cls(list(slots), weights * quotient(total, weights.sum(0)), variances, shares)
 
     def to_json(self) -> dict[str, Any]:
         """As plain values."""
@@ -78,7 +76,7 @@ class CountModel:
     @property
     def effective(self) -> np.ndarray:
         """The effective number of training events in each cell."""
-        return self.weights**2 * (self.variances > 0) / self.variances.clip(1e-300)
+        return quotient(self.weights**2, self.variances)
 
     @property
     def by_jets(self) -> np.ndarray:
@@ -170,8 +168,13 @@ def levelled(weight: np.ndarray, group: np.ndarray) -> np.ndarray:
     )
 
 
+def quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The ratio, or 0 where b is."""
+    return np.asarray(a * (b != 0) / np.where(b != 0, b, 1))
+
+
 def _normalised(table: np.ndarray) -> np.ndarray:
-    return np.asarray(table / table.sum(1, keepdims=True).clip(5e-324))
+    return quotient(table, table.sum(1, keepdims=True))
 
 
 def _table(row: np.ndarray, column: np.ndarray, weight: np.ndarray, columns: int) -> np.ndarray:
@@ -189,44 +192,53 @@ def _distinct(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(key, return_index=True, return_inverse=True)[1:]
 
 
-def _leaves(content: np.ndarray, weight: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Each event's leaf. The most significant split is made first."""
+def _leaves(
+    content: np.ndarray, weight: np.ndarray, size: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's leaf, and for each leaf and collection the pool of leaves that are alike in it.
+
+    The most significant split is made first.
+    """
     first, index = _distinct(content)
     counts, sums = content[:, first], [np.bincount(index, x) for x in (weight, size, size**2)]
-    leaf, numbers = np.zeros(len(first), int), itertools.count(1)
-    queue: list[tuple[float, int, int, int]] = []
+    leaf, pools = np.zeros(len(first), int), [np.zeros(len(content), int)]
+    splits = [_best_split(counts, *sums)]
+    while len(splits) < MOST_CLASSES and (best := max(splits)).significance > 0:
+        old, new = splits.index(best), len(splits)
+        leaf[(leaf == old) & (counts[best.row] > best.most)] = new
+        pools.append(pools[old].copy())
+        pools[old][best.changed], pools[new][best.changed] = 2 * new, 2 * new + 1
+        halves = [
+            _best_split(counts[:, leaf == k], *(x[leaf == k] for x in sums)) for k in (old, new)
+        ]
+        splits[old], splits[new:] = halves[0], halves[1:]
+    return leaf[index], np.stack(pools)
 
-    def offer(number: int) -> None:
-        own = leaf == number
-        significance, *split = _best_split(counts[:, own], *(x[own] for x in sums))
-        if significance > 0:
-            heapq.heappush(queue, (-significance, number, *split))  # type: ignore[misc]
 
-    offer(0)
-    while queue and (new := next(numbers)) < MOST_CLASSES:
-        _, old, row, most = heapq.heappop(queue)
-        leaf[(leaf == old) & (counts[row] > most)] = new
-        offer(old)
-        offer(new)
-    return np.asarray(leaf[index])
+class _Split(NamedTuple):
+    significance: float  # by how much the G statistics of the other counts exceed chance
+    row: int
+    most: int  # of that count, on the lower side
+    changed: list[int]  # the rows that differ between the sides
 
 
 def _best_split(
     counts: np.ndarray, weight: np.ndarray, size: np.ndarray, squares: np.ndarray
-) -> tuple[float, int, int]:
-    """By how much a split's G statistics exceed chance, its collection, and its threshold."""
-    events, best = size * size.sum() / squares.sum(), (0.0, 0, 0)
+) -> _Split:
+    events, best = size * size.sum() / squares.sum(), _Split(0.0, 0, 0, [])
     varying = [row for row, x in enumerate(counts) if x.min() < x.max()]
     for row in varying:
-        positive = np.bincount(counts[row], weight).cumsum()[:-1]
-        excess = np.zeros(len(positive))
+        lower = np.bincount(counts[row], weight).cumsum()[:-1]
+        excess = np.zeros((len(counts), len(lower)))
         for other in (other for other in varying if other != row):
             below = _table(counts[row], counts[other], events, counts[other].max() + 1).cumsum(0)
             sides = np.stack([below[:-1], below[-1] - below[:-1]]).clip(1e-12)
             expected = sides.sum(2, keepdims=True) * below[-1].clip(1e-12) / events.sum()
             freedom = np.count_nonzero(below[-1]) - 1
             g = 2 * (sides * np.log(sides / expected.clip(1e-12))).sum((0, 2))
-            excess += (g - freedom - 3 * np.sqrt(2 * freedom) - 3).clip(0)
-        excess *= (positive > 0) & (positive < (1 - 1e-12) * weight.sum())
-        best = max(best, (float(excess.max()), row, int(excess.argmax())))
+            excess[other] = (g - freedom - 3 * np.sqrt(2 * freedom) - 3).clip(0)
+        excess *= (lower > 0) & (lower < (1 - 1e-12) * weight.sum())  # both sides need weight
+        most = int(excess.sum(0).argmax())
+        changed = [row, *np.flatnonzero(excess[:, most]).tolist()]
+        best = max(best, _Split(float(excess[:, most].sum()), row, most, changed))
     return best

@@ -1,5 +1,6 @@
 """The tape that finds the channels: their atoms, splines and context scales."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from lhcml.phasespace.spline import QuantileMap, fit_knots
 from lhcml.phasespace.tape import Coordinates, Hints, Tape
 
 ATOM_SHARE, ATOM_COUNT = 0.002, 5
-OWN_SPLINES = 4  # leading objects have their own for their kinematics; all later ones share one
+OWN_SPLINES = 4
 UNSEEN = 0.01  # of an average value's weight, for an atom that these events lack
 
 
@@ -70,9 +71,10 @@ class Fitter(Tape):
         fitted: dict[int, tuple[Head, QuantileMap | None]] = {}
         for steps in groups.values():
             head = _head(steps)
-            own = OWN_SPLINES if steps[0].atoms is None else 0
-            for part in (*([step] for step in steps[:own]), steps[own:]):
-                spline = _spline(part, head, linear) if part and head.kind == "continuous" else None
+            pooled = steps[0].atoms is not None  # as fields are
+            for _, group in itertools.groupby(steps, lambda x: pooled or _spline_group(x.rank)):
+                part = list(group)
+                spline = _spline(part, head, linear) if head.kind == "continuous" else None
                 fitted |= {id(step): (head, spline) for step in part}
         channels: dict[str, Channel] = {}
         for _, x in self.steps:
@@ -82,6 +84,11 @@ class Fitter(Tape):
                 name, x.quantity, x.label, x.collection, x.rank, *fitted[id(x)]
             )
         return list(channels.values())
+
+
+def _spline_group(rank: int) -> int:
+    """The kinematics of the leading objects have a spline each, and then those of 2, 4, 8..."""
+    return rank if rank < OWN_SPLINES else OWN_SPLINES + (rank - OWN_SPLINES + 2).bit_length()
 
 
 def _head(steps: list[_Step]) -> Head:

@@ -79,7 +79,7 @@ class Space(ABC):
     def from_json(cls, state: dict[str, Any]) -> Self:
         """The inverse of `to_json`."""
         layout = Layout.from_json(state["layout"])
-        require_small(layout)
+        require_small(layout, RuntimeError)
         cuts = Cuts({name: (low, high) for name, (low, high) in state["cuts"].items()})
         supports = {
             k: {x: Support(**y) for x, y in own.items()} for k, own in state["supports"].items()
@@ -214,12 +214,12 @@ def require_enough(usable: int) -> None:
         )
 
 
-def require_small(layout: Layout) -> None:
+def require_small(layout: Layout, error: type[Exception] = ValueError) -> None:
     """Refuse events of more objects or values than a model takes."""
     slots = {name: layout.slots[name] for name in layout.schema.lists}
     values = sum(len(layout.rows[name]) * size for name, size in layout.slots.items())
     if sum(slots.values()) > MOST_OBJECTS or values > MOST_VALUES or min(layout.slots.values()) < 0:
-        raise ValueError(
+        raise error(
             f"the fullest events have {slots} objects with {values:,} values, and a model takes "
             f"{MOST_OBJECTS} with {MOST_VALUES:,}: apply a pT cut, or choose fields="
         )
