@@ -7,8 +7,8 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import lhcml
+from lhcml.classifiers.metrics import auc
 from lhcml.evaluation import distances, histograms
-from lhcml.evaluation.classifier_test import auc
 from lhcml.evaluation.histograms import Values
 
 SIZE = 12_000

@@ -10,6 +10,7 @@ import lhcml
 from lhcml.evaluation import distances, histograms
 from lhcml.evaluation.classifier_test import ClassifierTest
 from lhcml.evaluation.histograms import Values
+from lhcml.evaluation.odds import Side
 from lhcml.evaluation.ratio import density_ratio
 from lhcml.events.record import make_events, with_attrs
 from lhcml.events.weighting import thinned
@@ -119,9 +120,17 @@ def test_the_auc_error_is_its_spread_over_true_samples(random):
     for _ in range(50):
         features, keys = random.normal(size=(2, 150, 2)), random.integers(1, 2**63, (2, 150), "u8")
         weights = [random.lognormal(0, 0.5, 150), np.ones(150)]
-        area, error = ClassifierTest.run(list(features), weights, list(keys), ["x", "y"]).auc
+        area, error = ClassifierTest.run(list(map(Side, features, weights, keys)), ["x", "y"]).auc
         pulls.append((area - 0.5) / error)
     assert_honest(pulls)
+
+
+def test_the_classifier_weights_are_the_density_ratio_under_negative_weights(random):
+    """Two unit Gaussians one apart, whose log ratio is x - 1/2, with 30% negative weights."""
+    x = random.normal([[[0]], [[1]]], size=(2, 8000, 1))
+    weights, keys = random.choice([1.0, -1.0], (2, 8000), p=[0.7, 0.3]), np.zeros((2, 8000), "u8")
+    test = ClassifierTest.run(list(map(Side, x, weights, keys)), ["x"])
+    assert np.polyfit(x.ravel(), np.log(test.ratio), 1) == pytest.approx([1, -0.5], abs=0.15)
 
 
 def test_chi2_and_the_wasserstein_floor_allow_for_heavy_weights(random):

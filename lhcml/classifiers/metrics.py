@@ -1,5 +1,6 @@
 """A classifier's quality, with both classes at the same total weight."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,33 @@ from lhcml.classifiers.table import oversampling_of, require_columns
 
 EFFICIENCY, REPLICAS = 0.5, 40
 METRICS = ("accuracy", "κ", "F1", "AUC", "rejection")
+
+
+def auc(score: np.ndarray, signal: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """The area under the ROC curve with DeLong's error, for weights of either sign."""
+    _, rank = np.unique(score, return_inverse=True)
+    shares = [weight * side / (weight * side).sum() for side in (~signal, signal)]
+    masses = [np.bincount(rank, share) for share in shares]
+    beaten = [(np.cumsum(mass) - mass / 2)[rank] for mass in masses]
+    area = shares[1] @ beaten[0]
+    variance = (
+        shares[1] ** 2 @ (beaten[0] - area) ** 2 + shares[0] ** 2 @ (1 - beaten[1] - area) ** 2
+    )
+    return float(area), float(np.sqrt(variance))
+
+
+def permutation_importance(
+    quality: Callable[[], float], columns: Any, keys: Iterable[Any], repeats: int = 1
+) -> np.ndarray:
+    """(keys, repeats): how much `quality()` falls while `columns[key]` is shuffled in place."""
+    random, whole, lost = np.random.default_rng(0), quality(), []
+    for key in keys:
+        original = np.array(columns[key])
+        for _ in range(repeats):
+            columns[key] = random.permutation(original)
+            lost.append(whole - quality())
+        columns[key] = original
+    return np.reshape(lost, (-1, repeats))
 
 
 @dataclass(frozen=True)
@@ -64,13 +92,13 @@ class Scored:
         false, true = self.passing(0.5, weight)
         background, signal = self.roc(weight)
         left = np.interp(EFFICIENCY, np.maximum.accumulate(signal), background)
-        area = float(np.trapezoid(signal, background))
+        area = auc(self.score, self.signal, weight)[0]
         f1 = 2 * true / (1 + true + false)
         return [(1 + true - false) / 2, true - false, f1, area, 1 / left if left > 0 else np.nan]
 
     def auc(self) -> float:
         """The area under the ROC curve."""
-        return self._metrics(self.weight)[METRICS.index("AUC")]
+        return auc(self.score, self.signal, self.weight)[0]
 
     def metrics(self) -> dict[str, float]:
         """Each metric and its Poisson bootstrap error.
@@ -116,17 +144,8 @@ def importance(
     model: Any, table: pd.DataFrame, repeats: int = 3, rows: int = 10_000
 ) -> pd.DataFrame:
     """The AUC lost when each feature is shuffled among held-out rows, largest first."""
-    table, random = table.sample(min(rows, len(table)), random_state=0), np.random.default_rng(0)
+    table = table.sample(min(rows, len(table)), random_state=0)
     names = [name for name in model.feature_names_in_ if table[name].nunique() > 1]
-    areas = np.array(
-        [
-            [
-                Scored.by(model, table.assign(**{name: random.permutation(table[name])})).auc()
-                for _ in range(repeats)
-            ]
-            for name in names
-        ]
-    )
-    lost = Scored.by(model, table).auc() - areas
+    lost = permutation_importance(lambda: Scored.by(model, table).auc(), table, names, repeats)
     columns = {"AUC lost": lost.mean(1), "error": lost.std(1) / np.sqrt(max(repeats - 1, 1))}
     return pd.DataFrame(columns, names).sort_values("AUC lost", ascending=False)

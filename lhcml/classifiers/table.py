@@ -11,9 +11,11 @@ from lhcml.events import record, top_pairs
 from lhcml.events.books import Books
 from lhcml.events.columns import FEATURES, HIGH_LEVEL, JETS, MASSES, MOMENTA
 from lhcml.events.cutflow import CutFlow, rows_of
+from lhcml.events.kinematics import energy
 from lhcml.events.lepton_jets import flavours_of
 from lhcml.events.oversampling import is_generated
-from lhcml.events.record import KINEMATICS, Events
+from lhcml.events.record import Events
+from lhcml.events.schema import KINEMATICS
 from lhcml.events.selection import away_from
 
 OVERSAMPLING = "oversampling"  # the column with a generated row's ρ
@@ -22,8 +24,8 @@ CHUNK = 4096  # events are reconstructed at once, which stays in the cache
 
 
 def _cartesian(pt: np.ndarray, eta: np.ndarray, phi: np.ndarray, mass: Any) -> np.ndarray:
-    energy = np.hypot(pt * np.cosh(eta), mass)
-    return np.stack([energy, pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta)])
+    pz = pt * np.sinh(eta)
+    return np.stack([energy(pt, pz, mass), pt * np.cos(phi), pt * np.sin(phi), pz])
 
 
 def features_of(events: Events, flavours: Sequence[str]) -> dict[str, np.ndarray]:

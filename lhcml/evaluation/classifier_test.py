@@ -1,5 +1,6 @@
 """The classifier two-sample test: can boosted trees tell generated events from true ones?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,27 +8,15 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from lhcml.boosting import fit_boosted
+from lhcml.classifiers.metrics import auc, permutation_importance
 from lhcml.evaluation import copies
+from lhcml.evaluation.odds import Side, boosted_trees, joined, out_of_fold, without_signs
 
 FEWEST_EVENTS, FEWEST_EFFECTIVE = 50, 10
 PERMUTED_EVENTS = 10_000
 # Each fold trains the trees that score the other, so a chance difference that both have counts in
 # both. Their AUCs' correlation is 1 for a linear classifier, and measured for these trees.
 FOLD_CORRELATION = 0.5
-
-
-def auc(score: np.ndarray, is_true: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-    """The area under the ROC curve with DeLong's error, for weights of either sign."""
-    _, rank = np.unique(score, return_inverse=True)
-    shares = [weight * side / (weight * side).sum() for side in (~is_true, is_true)]
-    masses = [np.bincount(rank, share) for share in shares]
-    beaten = [(np.cumsum(mass) - mass / 2)[rank] for mass in masses]
-    area = shares[1] @ beaten[0]
-    variance = (
-        shares[1] ** 2 @ (beaten[0] - area) ** 2 + shares[0] ** 2 @ (1 - beaten[1] - area) ** 2
-    )
-    return float(area), float(np.sqrt(variance))
 
 
 @dataclass
@@ -43,34 +32,20 @@ class ClassifierTest:
     score: np.ndarray
 
     @classmethod
-    def run(
-        cls,
-        features: list[np.ndarray],
-        weights: list[np.ndarray],
-        keys: list[np.ndarray],
-        names: list[str],
-    ) -> "ClassifierTest":
+    def run(cls, sides: Sequence[Side], names: list[str]) -> "ClassifierTest":
         """Train on the generated and the true events, given in that order.
 
-        An event of negative weight counts for the other class, which keeps the difference between
-        the two densities. The AUC then uses the signed weights. Events of one key share a fold.
+        The trees learn from positive weights, and the AUC uses the signed ones. Events of one key
+        share a fold.
         """
-        x = np.concatenate(features)
-        x[:, np.isnan(x).mean(0) > 1 - 20 / len(x)] = (
-            0  # a fold must not meet a column that is all NaN
-        )
-        is_true = np.repeat([False, True], [len(part) for part in features])
-        weight = np.concatenate([w * (len(x) / 2 / w.sum()) for w in weights])
-        fold = copies.folds(np.concatenate(keys), 2)
-        trees, score = [], np.zeros(len(x))
-        for held_out in (fold == 0, fold == 1):
-            size = np.abs(weight[~held_out])
-            model = HistGradientBoostingClassifier(
-                max_iter=300, early_stopping=True, random_state=0
-            )
-            fit_boosted(model, x[~held_out], (is_true ^ (weight < 0))[~held_out], size)
-            score[held_out] = model.decision_function(x[held_out])
-            trees.append(model)
+        x, is_true, weight = joined([(side.x, side.weight) for side in sides])
+        positive = joined([(side.key, without_signs(side).weight) for side in sides])[2]
+        fold = copies.folds(np.concatenate([side.key for side in sides]), 2)
+        trees = [
+            boosted_trees(x[seen], is_true[seen], positive[seen], max_iter=300, early_stopping=True)
+            for seen in (fold != 0, fold != 1)
+        ]
+        score = out_of_fold(lambda k, rows: trees[k].decision_function(rows), x, fold)
         return cls(x, names, is_true, weight, fold, trees, score)
 
     @cached_property
@@ -93,14 +68,13 @@ class ClassifierTest:
     @cached_property
     def giveaways(self) -> pd.Series:
         """How much AUC the trees lose when one observable is shuffled, largest first."""
-        random = np.random.default_rng(0)
-        rows = random.permutation(np.flatnonzero(self.fold == 0))[:PERMUTED_EVENTS]
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.fold == 0))[
+            :PERMUTED_EVENTS
+        ]
+        x = self.features[rows].astype(np.float64)
 
-        def area(column: int | None) -> float:
-            x = self.features[rows]
-            if column is not None:
-                x[:, column] = random.permutation(x[:, column])
+        def area() -> float:
             return auc(self.trees[0].decision_function(x), self.is_true[rows], self.weight[rows])[0]
 
-        losses = area(None) - np.array([area(column) for column in range(len(self.names))])
-        return pd.Series(losses, self.names, name="AUC lost").sort_values(ascending=False)
+        lost = permutation_importance(area, x.T, range(len(self.names)))[:, 0]
+        return pd.Series(lost, self.names, name="AUC lost").sort_values(ascending=False)

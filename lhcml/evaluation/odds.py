@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit
@@ -14,7 +14,8 @@ from lhcml.evaluation import copies
 from lhcml.events.weighting import effective, thinned
 
 CHUNK = 5000  # events whose features stay in the processor's cache while all trees read them
-MOST_CALIBRATION = 80_000
+MOST_TRAINING, MOST_CALIBRATION = 120_000, 80_000  # events of each side
+FEWEST_NEGATIVE, FEWEST_VALUES = 20, 20
 STUMPS, STUMP_EVENTS = 40, 12_000
 # Folds, and the most effective events of the poorer side that get so many.
 FOLDS = ((10, 4000), (4, 15_000), (2, np.inf))
@@ -44,24 +45,30 @@ def joined(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.concatenate([x for x, _ in parts]), label, weight / weight.mean()
 
 
+def boosted_trees(
+    x: np.ndarray, label: np.ndarray, weight: np.ndarray, **options: Any
+) -> HistGradientBoostingClassifier:
+    """Trees fitted to features that may be NaN or infinite. It overwrites `x`."""
+    np.minimum(x, 1e38, out=x)
+    x[:, np.isnan(x).sum(0) > len(x) - FEWEST_VALUES] = 0  # the trees cannot bin only NaN
+    trees = HistGradientBoostingClassifier(random_state=0, **options)
+    return fit_boosted(trees, x, label, weight)
+
+
 def _fitted(parts: Sequence[Part], stumps: bool) -> HistGradientBoostingClassifier:
-    x, label, weight = joined(parts)
-    absent = np.flatnonzero(np.isnan(x[0]))
-    x[:, absent[np.isnan(x[:, absent]).all(0)]] = 0  # the trees cannot bin a column of NaN
-    trees = HistGradientBoostingClassifier(
+    size = sum(len(weight) for _, weight in parts)
+    return boosted_trees(
+        *joined(parts),
         max_iter=STUMPS if stumps else 300,
         learning_rate=0.3 if stumps else 0.15,
-        max_leaf_nodes=2 if stumps else int(np.clip(len(x) // 2000, 8, 63)),
-        min_samples_leaf=int(np.clip(len(x) // 50, 20, 100)),
+        max_leaf_nodes=2 if stumps else int(np.clip(size // 2000, 8, 63)),
+        min_samples_leaf=int(np.clip(size // 50, 20, 100)),
         max_features=1.0 if stumps else 0.5,
         early_stopping=not stumps,
-        random_state=0,
     )
-    fit_boosted(trees, x, label, weight)
-    return trees
 
 
-def _out_of_fold(score: Score, x: np.ndarray, fold: np.ndarray) -> np.ndarray:
+def out_of_fold(score: Score, x: np.ndarray, fold: np.ndarray) -> np.ndarray:
     """Each event's score by the trees that never saw it."""
     order = np.argsort(fold, kind="stable")
     starts = np.union1d(np.flatnonzero(np.diff(fold[order])) + 1, np.arange(CHUNK, len(x), CHUNK))
@@ -104,7 +111,7 @@ def _plain(sides: Sequence[Side], folds: Sequence[np.ndarray], count: int, most:
     probes = []
     for side, fold in pairs:
         rows, weight = thinned(side.weight, most)
-        probes.append((_out_of_fold(stages, side.x[rows], fold[rows]), weight))
+        probes.append((out_of_fold(stages, side.x[rows], fold[rows]), weight))
     scores, label, weight = joined(probes)
     best = int(_separation(scores, label, weight).argmax())
     slope, intercept = _calibration(scores[:, best], label, weight)
@@ -150,7 +157,23 @@ def log_odds(sides: Sequence[Side], seed: int, most: int) -> list[np.ndarray]:
 
     scores, probes = [], []
     for side, fold, sign in groups:
-        scores.append(own := _out_of_fold(both, side.x, fold))
+        scores.append(own := out_of_fold(both, side.x, fold))
         probes.append(taken(own[:, 1], side.weight * expit(sign * own[:, 0]), MOST_CALIBRATION))
     slope, intercept = _calibration(*joined(probes))
     return [own @ [1, slope] + intercept for own in scores]
+
+
+def without_signs(side: Side, seed: int = 0, most: int = MOST_TRAINING) -> Side:
+    """Positive weights with the same density: |w| times the local excess of positive weight.
+
+    This is the positive resampling of arXiv:2007.11586.
+    """
+    negative = side.weight < 0
+    if negative.sum() < FEWEST_NEGATIVE:
+        return side._replace(weight=side.weight.clip(0))
+    size = np.abs(side.weight)
+    signs = [Side(side.x[own], size[own], side.key[own]) for own in (~negative, negative)]
+    odds = np.full(len(size), np.log(size[negative].sum() / size[~negative].sum()))
+    for own, score in zip((~negative, negative), log_odds(signs, seed, most), strict=True):
+        odds[own] += score
+    return side._replace(weight=size * np.tanh(-odds / 2).clip(0))

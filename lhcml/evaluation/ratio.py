@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lhcml.evaluation.classifier_test import FEWEST_EFFECTIVE, auc
+from lhcml.classifiers.metrics import auc
+from lhcml.evaluation.classifier_test import FEWEST_EFFECTIVE
 from lhcml.evaluation.observables import Function, Observable, Sample, custom, shared
-from lhcml.evaluation.odds import Side, joined, log_odds, taken
+from lhcml.evaluation.odds import MOST_TRAINING, Side, joined, log_odds, taken, without_signs
 from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.events.weighting import effective
 
-FEWEST_EVENTS, FEWEST_NEGATIVE, CHUNK = 200, 20, 40_000
-MOST_TRAINING = 120_000  # events of each side, for each fold
+FEWEST_EVENTS, CHUNK = 200, 40_000
 LOOKED_AT = 100_000  # events of the reference, to choose the observables
 UNMATCHED_SHARE, HIGHEST_AUC = 0.05, 0.985
 
@@ -60,19 +60,6 @@ def _require_same_content(generated: Events, reference: Events) -> None:
             )
 
 
-def _without_signs(side: Side, seed: int, most: int) -> Side:
-    """Positive weights with the same density: |w| times the local excess of positive weight."""
-    negative = side.weight < 0
-    if negative.sum() < FEWEST_NEGATIVE:
-        return side._replace(weight=side.weight.clip(0))
-    size = np.abs(side.weight)
-    signs = [Side(side.x[own], size[own], side.key[own]) for own in (~negative, negative)]
-    odds = np.full(len(size), np.log(size[negative].sum() / size[~negative].sum()))
-    for own, score in zip((~negative, negative), log_odds(signs, seed, most), strict=True):
-        odds[own] += score
-    return side._replace(weight=size * np.tanh(-odds / 2).clip(0))
-
-
 def density_ratio(
     generated: Events,
     reference: Events,
@@ -105,10 +92,7 @@ def density_ratio(
     observables = shared(Sample(reference[:: len(reference) // LOOKED_AT + 1]), [generated])
     observables |= {name: custom(name, function) for name, function in (functions or {}).items()}
     sides = [Side(_features(s.events, observables), s.weight, s.keys) for s in samples]
-    rare = np.logical_or(*(np.isnan(side.x).sum(0, np.int32) > len(side.x) - 50 for side in sides))
-    for side in sides:
-        side.x[:, np.flatnonzero(rare)] = 0  # a fold must not meet a column that is all NaN
-    scores = log_odds([_without_signs(side, seed, most) for side in sides], seed, most)
+    scores = log_odds([without_signs(side, seed, most) for side in sides], seed, most)
     judged = [taken(s, side.weight, MOST_TRAINING) for s, side in zip(scores, sides, strict=True)]
     area = auc(*joined(judged))[0]
     if area > HIGHEST_AUC:

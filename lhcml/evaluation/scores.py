@@ -10,6 +10,7 @@ from lhcml.evaluation import copies, distances, histograms, uncertainty
 from lhcml.evaluation.classifier_test import FEWEST_EFFECTIVE, FEWEST_EVENTS, ClassifierTest
 from lhcml.evaluation.histograms import Values
 from lhcml.evaluation.observables import Observable, Sample, matrix, shared
+from lhcml.evaluation.odds import Side
 from lhcml.events.oversampling import is_generated, oversampling, variances
 from lhcml.events.record import Events
 from lhcml.events.weighting import effective, thinned
@@ -162,13 +163,12 @@ class Scores:
                 )
             weights = self._weights(name)
             size = min(int(np.count_nonzero(weight)) for weight in weights.values())
-            kept = {side: thinned(weight, size) for side, weight in weights.items()}
-            self._classifiers[name] = ClassifierTest.run(
-                [self._features[side][rows] for side, (rows, _) in kept.items()],
-                [weight for _, weight in kept.values()],
-                [self._subsets[side].keys[rows] for side, (rows, _) in kept.items()],
-                list(self.observables),
-            )
+            sides = [
+                Side(self._features[side][rows], weight, self._subsets[side].keys[rows])
+                for side in weights
+                for rows, weight in [thinned(weights[side], size)]
+            ]
+            self._classifiers[name] = ClassifierTest.run(sides, list(self.observables))
         return self._classifiers[name]
 
     @cached_property
