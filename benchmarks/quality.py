@@ -9,8 +9,8 @@ import numpy as np
 from common import Bench, peak_megabytes
 
 import lhcml
-from lhcml.evaluation.observables import wrapped
 from lhcml.events import record
+from lhcml.events.kinematics import wrap
 from lhcml.simulation import zjets, zjets_driver
 
 OTHER_SETUP = Path("out/other_setup.parquet")
@@ -50,7 +50,7 @@ def without_cuts(size, seed=0):
     events = lhcml.datasets.zjets(0)[random.permutation(size)]
     pt = random.lognormal(0, 0.5, (size, 2)) * np.asarray(events.muons.pt[:, :1])
     eta = random.normal(0.5 * np.asarray(events.muons.eta), 1.2)
-    phi = wrapped(random.vonmises(np.asarray(events.muons.phi), 1.0))
+    phi = wrap(random.vonmises(np.asarray(events.muons.phi), 1.0))
     columns = {"pt": pt, "eta": eta, "phi": phi, "mass": pt * random.gamma(6, 0.02, pt.shape)}
     jets = record.collection({name: x.ravel() for name, x in columns.items()}, np.full(size, 2))
     return ak.with_field(events, jets, "jets")

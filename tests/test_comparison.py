@@ -203,7 +203,6 @@ def test_bad_input(mixed):
     comparison = lhcml.compare(mixed, mixed)
     cases = [
         (lambda: lhcml.compare(mixed, {"empty": mixed[:0]}), "empty: there are no events"),
-        (lambda: lhcml.compare(mixed, {"bare": mixed[["muons"]]}), "bare has no jets"),
         (lambda: lhcml.compare(mixed, {}), "at least one sample"),
         (lambda: comparison.plot("m_mumu"), "unknown observable 'm_mumu'.*m_ll"),
         (lambda: comparison.plot("m_ll", jets=5), "not every sample has events with 5 jets"),

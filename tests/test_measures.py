@@ -224,7 +224,7 @@ def test_every_view_works_with_one_observable(mixed, only, observables, multipli
 
 def test_a_pair_mass_axis_shows_the_bulk_and_resolves_a_peak(three_jets, random):
     def axis(x):
-        return histograms.axis_for(Values.of(x, np.ones(len(x))), None, None, "m_ll")
+        return histograms.axis_for(Values.of(x, np.ones(len(x))), None, None, "", "pair mass")
 
     peak = np.asarray(ak.sum(three_jets.muons[:5000], axis=1).mass)
     continuum = random.gamma(3, 35, 5000)

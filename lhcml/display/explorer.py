@@ -1,5 +1,6 @@
 """The widget behind `Comparison.explore`."""
 
+import html
 from typing import TYPE_CHECKING
 
 import ipywidgets as widgets
@@ -19,9 +20,11 @@ class Explorer(Panel):
         choices = [("all", None), *((str(jets), jets) for jets in comparison.multiplicities)]
         self.observable = widgets.Dropdown(description="Observable")
         self.jets = widgets.Dropdown(description="Jets", options=choices, index=0)
+        self.jets.disabled = comparison.multiplicities == [0]
         self.bins = widgets.IntSlider(40, 5, 120, description="Bins", continuous_update=False)
         self.log_scale = widgets.Checkbox(description="Log scale")
-        super().__init__([self.observable, self.jets, self.bins, self.log_scale])
+        note = widgets.HTML(f"<small>{html.escape(comparison.note)}</small>")
+        super().__init__([self.observable, self.jets, self.bins, self.log_scale], [note])
 
     def draw(self) -> tuple[StyledFigure, None]:
         """The chosen observable, among those that the chosen multiplicity has."""

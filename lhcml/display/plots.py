@@ -1,9 +1,10 @@
 """The comparison plots."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import hist
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, NullLocator
@@ -17,10 +18,9 @@ from lhcml.display.style import (
     plain,
     plain_log,
 )
+from lhcml.messages import clipped
 
 if TYPE_CHECKING:
-    import hist
-
     from lhcml.evaluation.classifier_test import ClassifierTest
     from lhcml.evaluation.observables import Observable
 
@@ -36,18 +36,21 @@ def band(axes: Axes, edges: np.ndarray, value: np.ndarray, error: np.ndarray, co
 
 
 def histogram_figure(
-    histograms: Mapping[str, "hist.Hist[Any]"],
+    histograms: Mapping[str, hist.Hist[Any]],
     name: str,
     observable: "Observable",
     jets: int | None,
     log: bool,
+    notes: Sequence[str] = (),
 ) -> StyledFigure:
     """Normalised histograms, ratios and deviations. The first histogram is the reference.
 
-    Each band is that sample's own error. The deviations' bars combine both samples' errors.
+    Each band is that sample's own error. The deviations' bars combine both samples' errors. The
+    legend adds any `notes`, one a histogram.
     """
     reference = next(iter(histograms))
-    edges = histograms[reference].axes[0].edges
+    axis = histograms[reference].axes[0]
+    edges, categories = axis.edges, isinstance(axis, hist.axis.StrCategory)
     densities = {}
     for key, histogram in histograms.items():
         scale = (histogram.values(flow=True).sum() or 1) * np.diff(edges)
@@ -95,9 +98,10 @@ def histogram_figure(
                     color=colour,
                     markersize=3,
                 )
+        keys = itertools.zip_longest(densities, notes)
         top.legend(
             handles,
-            [plain(key) for key in densities],
+            [plain(f"{key} ({note})" if note and not categories else key) for key, note in keys],
             frameon=False,
             fontsize=11,
             loc="upper right",
@@ -125,9 +129,17 @@ def histogram_figure(
             axes.minorticks_off()
             axes.yaxis.set_label_coords(-0.135, height)
             axes.xaxis.set_label_coords(1, -0.24)
-        bottom.xaxis.get_major_locator().set_params(nbins=7)
+        bottom.xaxis.get_major_locator().set_params(nbins=7, integer=edges[1] - edges[0] >= 1)
+        if categories:
+            crowded = len(axis) * max(map(len, axis)) > 44
+            bottom.set_xticks(
+                axis.centers, list(axis), rotation=90 * crowded, size=12 - 4 * crowded
+            )
+            if crowded:
+                top.get_gridspec().update(bottom=0.14)
+                bottom.xaxis.set_label_coords(1, -0.55)
         bottom.axhspan(DEVIATIONS[0], 1, color="0.93", zorder=0)
-        label = f"${observable.symbol}$" if observable.symbol else plain(name)
+        label = f"${observable.symbol}$" if observable.symbol else plain(clipped(name, 60))
         bottom.set_xlabel(f"{label} [{observable.unit}]" if observable.unit else label)
     return figure
 
@@ -155,7 +167,8 @@ def classifier_figure(test: "ClassifierTest", name: str, reference: str) -> Styl
         )
         left.set_title("AUC {:.3f} ± {:.3f}".format(*test.auc), loc="right")
         leading = test.giveaways.head(8)[::-1]
-        right.barh([plain(str(key)) for key in leading.index], leading.to_numpy(), color=COLOURS[0])
+        labels = [plain(clipped(key, 30)) for key in leading.index]
+        right.barh(range(len(leading)), leading.to_numpy(), color=COLOURS[0], tick_label=labels)
         right.yaxis.set_minor_locator(NullLocator())
         right.set_xlabel("AUC lost when shuffled")
     return figure

@@ -1,6 +1,7 @@
 """`compare`: samples against a reference, as a table, histograms, plots and a widget."""
 
 import difflib
+import html
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,15 +13,17 @@ import numpy as np
 
 from lhcml.evaluation import histograms
 from lhcml.evaluation.histograms import Values
-from lhcml.evaluation.observables import Function, Observable, Sample, custom, shared, standard
+from lhcml.evaluation.observables import Function, Observable, custom, standard, unused
+from lhcml.evaluation.sample import Sample, common
 from lhcml.evaluation.scores import Scores
 from lhcml.evaluation.uncertainty import with_replica_spread
-from lhcml.events import record
 from lhcml.events.oversampling import share_variance
 from lhcml.events.record import Events
+from lhcml.events.schema import Column, species
 from lhcml.events.weighting import thinned
 from lhcml.formats import root
 from lhcml.formats.atomic import PathLike, replacing
+from lhcml.messages import listed
 from lhcml.phasespace.cuts import CutsArgument
 
 if TYPE_CHECKING:
@@ -42,6 +45,8 @@ def compare(
 ) -> "Comparison":
     """Compare the shapes of weighted samples with a reference that no generator has seen.
 
+    Every numeric field that all samples have is judged; `not_judged` lists the others.
+
     Args:
         reference: true events.
         samples: events by name. One named "Train" shows the floor that statistics allow, and is
@@ -61,26 +66,30 @@ def compare(
         raise ValueError(
             f"give at least one sample, and none named {reference_name!r} like the reference"
         )
-    for name, events in {reference_name: reference, **named}.items():
-        record.require_usable(events, name)
-        if not record.weights(events).sum() > 0:
+    judged, left_out = common({reference_name: reference, **named}, warn=only is None)
+    for name, sample in judged.items():
+        if not sample.weight.sum() > 0:
             raise ValueError(f"{name}: the weights do not sum to a positive number")
-        filled = [
-            kind for kind in record.collections_of(reference) if record.count(reference, kind).any()
-        ]
-        if missing := [kind for kind in filled if kind not in events.fields]:
-            raise ValueError(
-                f"{name} has no {missing[0]}, and {reference_name} has: remove them there, or "
-                "add them here"
-            )
     chosen = {
         name: observable
-        for name, observable in shared(Sample(reference), list(named.values())).items()
+        for name, observable in standard(list(judged.values())).items()
         if only is None or re.fullmatch(only, name)
     } | {str(name): custom(name, function) for name, function in (observables or {}).items()}
+    if not chosen and only is None:
+        reasons = listed(f"{column} ({reason})" for column, reason in left_out.items())
+        raise ValueError(f"the samples have no field to compare: {reasons}")
     if not chosen:
+        _refuse_left_out(str(only), left_out)
         raise ValueError(f"no observable's name matches only={only!r}")
-    return Comparison({reference_name: reference, **named}, chosen, cuts)
+    return Comparison(judged, chosen, cuts, left_out)
+
+
+def _refuse_left_out(name: str, left_out: Mapping[Column, str]) -> None:
+    """Say why there is no such observable, if it would be one of a field that is left out."""
+    for column, reason in left_out.items():
+        start = f"{column.field}_{species(column.collection).label}" if column.collection else None
+        if name in (str(column), column.field) or (start and name.startswith(start)):
+            raise ValueError(f"the field {str(column)!r} is not judged: {reason}")
 
 
 class Comparison(Scores):
@@ -94,16 +103,15 @@ class Comparison(Scores):
     def multiplicities(self) -> list[int]:
         """The numbers of jets that every sample has, and at which an observable has a value."""
         counts = (
-            set(np.unique(record.count(s.events, "jets")[s.weight > 0]).tolist())
-            for s in self.samples.values()
+            set(np.unique(s.count("jets")[s.weight > 0]).tolist()) for s in self.samples.values()
         )
-        common, reference = set.intersection(*counts), self.samples[self.reference]
-        jets, valued = record.count(reference.events, "jets"), set()
+        shared, reference = set.intersection(*counts), self.samples[self.reference]
+        jets, valued = reference.count("jets"), set()
         for observable in self.observables.values():
             valued |= set(np.unique(jets[~np.isnan(observable.compute(reference))]).tolist())
-            if common <= valued:
+            if shared <= valued:
                 break
-        return sorted(common & valued)
+        return sorted(shared & valued)
 
     def select(self, jets: int | None) -> "Comparison":
         """The comparison of the events with this many jets, in the observables that they have."""
@@ -115,26 +123,27 @@ class Comparison(Scores):
                 f"all have {self.multiplicities}"
             )
         if jets not in self._selections:
-            events = {
-                name: s.events[record.count(s.events, "jets") == jets]
+            parts = {
+                name: Sample(s.events[s.count("jets") == jets], s.schema)
                 for name, s in self._given.items()
             }
+            observables = self._observables_of(list(parts.values()))
             self._selections[jets] = Comparison(
-                events, self._observables_of(Sample(events[self.reference])), self._given_cuts
+                parts, observables, self._given_cuts, self._left_out
             )
         return self._selections[jets]
 
-    def _observables_of(self, part: Sample) -> dict[str, Observable]:
-        """Those that apply to a part of the reference. A fixed count stays only if alone."""
+    def _observables_of(self, parts: list[Sample]) -> dict[str, Observable]:
+        """Those that apply to a part of each sample. A fixed count stays only if alone."""
 
         def valued(observable: Observable) -> bool:
-            return not np.isnan(observable.compute(part)).all()
+            return not np.isnan(observable.compute(parts[0])).all()
 
-        usual = standard(part)
+        usual = standard(parts)
         return {
             name: observable
             for name, observable in self.observables.items()
-            if (name in usual if observable.symbol else valued(observable))
+            if (valued(observable) if observable.quantity == "function" else name in usual)
         } or {name: each for name, each in self.observables.items() if valued(each)}
 
     def observable(self, which: str | Function) -> tuple[str, Observable]:
@@ -143,10 +152,10 @@ class Comparison(Scores):
             name = getattr(which, "__name__", "<lambda>").replace("<lambda>", "observable")
             return name, custom(name, which)
         if which not in self.observables:
-            close = (
-                difflib.get_close_matches(str(which), self.observables, 8, 0.4) or self.observables
-            )
-            raise ValueError(f"unknown observable {which!r}; the nearest are {', '.join(close)}")
+            _refuse_left_out(str(which), self._left_out)
+            close = difflib.get_close_matches(str(which), self.observables, 8, 0.4)
+            nearest = listed(close or self.observables, 8)
+            raise ValueError(f"unknown observable {which!r}; the nearest are {nearest}")
         return which, self.observables[which]
 
     @cached_property
@@ -162,6 +171,7 @@ class Comparison(Scores):
         """Each sample's weighted histogram.
 
         By default it has 40 bins over the reference's bulk, or more to resolve a mass peak.
+        Whole numbers get a bin each. Sentinels such as -999, and NaN, lie in the flow bins.
         A generator's variances include its training set's or, if it has any, its replicas' spread.
         """
         name, definition = self.observable(observable)
@@ -176,7 +186,9 @@ class Comparison(Scores):
             reference = Values.of(columns[self.reference], self.samples[self.reference].weight)
         if not len(reference.x):
             raise ValueError(f"no event of {self.reference} has a value of {name}")
-        axis = histograms.axis_for(reference, bins, limits, name)
+        axis = histograms.axis_for(
+            reference, bins, limits, name, definition.quantity, columns.values()
+        )
         filled = {}
         for key, x in columns.items():
             sample = self.samples[key]
@@ -202,11 +214,11 @@ class Comparison(Scores):
         A file with a tree, such as one of the samples, is never replaced.
         """
         plain = str.maketrans("/;:", "___")
-        flat = {
-            f"{sample.translate(plain)}/{observable.translate(plain)}": histogram
-            for observable, by_sample in self.histograms.items()
-            for sample, histogram in by_sample.items()
-        }
+        flat: dict[str, hist.Hist[Any]] = {}
+        for observable, by_sample in self.histograms.items():
+            for sample, histogram in by_sample.items():
+                name = f"{sample.translate(plain)}/{observable.translate(plain)}"
+                flat[unused(name, flat)] = histogram
         sources = {
             name: sample.events.attrs.get("provenance") for name, sample in self.samples.items()
         }
@@ -228,9 +240,21 @@ class Comparison(Scores):
         chosen = self.select(jets)
         name, definition = chosen.observable(observable)
         filled = chosen.histogram(observable, bins, limits)
-        return histogram_figure(
-            {self.label(k): x for k, x in filled.items()}, name, definition, jets, log
-        )
+        notes = chosen._sentinel_shares(definition) if definition.symbol is None else {}
+        labelled = {self.label(key): histogram for key, histogram in filled.items()}
+        return histogram_figure(labelled, name, definition, jets, log, list(notes.values()))
+
+    def _sentinel_shares(self, observable: Observable) -> dict[str, str]:
+        """For each sample, its shares of the values that no axis shows."""
+        values = {k: Values.of(observable.compute(s), s.weight) for k, s in self._subsets.items()}
+        found = {x for each in values.values() for x in each.sentinels() if x in each.x}
+        return {
+            name: ", ".join(
+                f"{x:g}: {each.weight[each.x == x].sum() / (each.weight.sum() or 1):.1%}"
+                for x in sorted(found)[-3:]
+            ).replace("inf", "NaN")
+            for name, each in values.items()
+        }
 
     def label(self, name: str) -> str:
         """A sample's name in plots, which says so if its events are not new ones."""
@@ -240,11 +264,12 @@ class Comparison(Scores):
     def save_plots(self, folder: PathLike, observables: Sequence[str] | None = None) -> None:
         """Write a PNG for each observable, or for those named, into a folder."""
         Path(folder).mkdir(parents=True, exist_ok=True)
+        stems: set[str] = set()
         for name in observables or self.observables:
-            with replacing(Path(folder, re.sub(r"\W", "_", name) + ".png")) as scratch:
-                scratch.write_bytes(
-                    self.plot(name, log=name.startswith(("pt_", "m_all", "n_"))).png()
-                )
+            stems.add(stem := unused(re.sub(r"\W", "_", name)[:200], stems))
+            falling = self.observable(name)[1].quantity in ("pt", "total mass", "count")
+            with replacing(Path(folder, f"{stem}.png")) as scratch:
+                scratch.write_bytes(self.plot(name, log=falling).png())
 
     def plot_classifier(self, name: str) -> "StyledFigure":
         """The classifier's weights for one sample, and the observables that give it away."""
@@ -261,5 +286,15 @@ class Comparison(Scores):
     def __repr__(self) -> str:
         return f"Comparison({', '.join(self.others)} against {self.reference})"
 
-    def _repr_html_(self) -> Any:
-        return self.summary.to_html(float_format="{:.4g}".format, na_rep="")
+    @property
+    def note(self) -> str:
+        """The fields that are not judged, by reason; empty if there are none."""
+        groups: dict[str, list[str]] = {}
+        for field, reason in self.not_judged.items():
+            groups.setdefault(reason, []).append(field)
+        parts = "; ".join(f"{listed(fields, 6)} ({reason})" for reason, fields in groups.items())
+        return parts and f"Not judged: {parts}"
+
+    def _repr_html_(self) -> str:
+        table = self.summary.to_html(float_format="{:.4g}".format, na_rep="")
+        return f'{table}<p class="tex2jax_ignore mathjax_ignore">{html.escape(self.note)}</p>'

@@ -4,29 +4,50 @@ FPD and KPD are those of arXiv:2211.10295. Each is the squared distance between 
 of some features, and is estimated without the products of an event with itself, which are its bias.
 """
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+from scipy import special
 from sklearn.neighbors import NearestNeighbors
 
+from lhcml.evaluation.histograms import Values
+from lhcml.evaluation.observables import Observable
 from lhcml.events.weighting import effective, thinned
 
 GROUPS = 40  # of each sample's events, whose scatter gives a distance's error
-FEWEST_EFFECTIVE = 100
+FEWEST_EFFECTIVE, MOST_DIMENSIONS, LEVELS = 100, 200, 1000
 KERNEL_EVENTS, KERNEL_PARTS = 1500, 16
-COPY_PROBES, COPY_QUANTILE = 3000, 0.01
+COPY_QUANTILE = 0.01
 # Features (events, observables) in random order, and weights.
 Weighted: TypeAlias = tuple[np.ndarray, np.ndarray]
 
 
-def standardised(x: np.ndarray, like: Weighted, logarithmic: np.ndarray) -> np.ndarray:
-    """Features on the scale of `like`, momenta as logarithms, and 0 where absent."""
-    x, known = (np.where(logarithmic, np.log1p(np.abs(table)), table) for table in (x, like[0]))
-    share = np.abs(like[1])[:, None] * ~np.isnan(known)
-    share /= share.sum(0).clip(1e-300)
-    mean = np.nansum(share * known, 0)
-    spread = np.sqrt(np.nansum(share * (known - mean) ** 2, 0))
-    return np.asarray(np.nan_to_num((x - mean) / np.where(spread > 1e-9, spread, 1.0)))
+def scaler(
+    observable: Observable, reference: np.ndarray, weight: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The map of an observable to the reference's mean 0 and width 1, with 0 where it is absent.
+
+    Momenta become logarithms first. A user's own quantity may have any distribution, sentinels
+    included, and becomes the Gaussian score of its rank in the reference.
+    """
+    has = ~np.isnan(reference)
+    if not has.any():
+        return np.zeros_like
+    if observable.symbol is None:
+        levels = Values.of(reference, weight).quantiles((np.arange(LEVELS) + 0.5) / LEVELS)
+        scores = special.ndtri((np.arange(2 * LEVELS + 1) + 1) / (2 * LEVELS + 2))
+        return lambda x: (
+            scores[levels.searchsorted(x) + levels.searchsorted(x, "right")] * ~np.isnan(x)
+        )
+
+    def shaped(x: np.ndarray) -> np.ndarray:
+        return np.log1p(np.abs(x)) if observable.unit == "GeV" else x
+
+    known, share = shaped(reference[has]), np.abs(weight[has]) / np.abs(weight[has]).sum()
+    mean = share @ known
+    spread = np.sqrt(share @ (known - mean) ** 2)
+    return lambda x: np.nan_to_num((shaped(x) - mean) / (spread if spread > 1e-9 else 1.0))
 
 
 def _grouped(weight: np.ndarray) -> np.ndarray:
@@ -83,11 +104,16 @@ def fpd(a: Weighted, b: Weighted) -> tuple[float, float]:
     """The Fréchet physics distance, and its error.
 
     The squared Fréchet distance of two Gaussians is |Δμ|² + Σ ΔCᵢⱼ² / 2(λᵢ + λⱼ), on the axes of
-    the covariance midway between them, whose eigenvalues are λ.
+    the covariance midway between them, whose eigenvalues are λ. That takes the square of the number
+    of features, so more than MOST_DIMENSIONS are projected onto that many random directions.
     """
     sizes = np.array([effective(a[1]), effective(b[1])])
     if sizes.min() < FEWEST_EFFECTIVE:
         return np.nan, np.nan
+    if a[0].shape[1] > MOST_DIMENSIONS:
+        normal = np.random.default_rng(0).normal(size=(a[0].shape[1], MOST_DIMENSIONS))
+        directions = np.linalg.qr(normal)[0].astype(a[0].dtype)
+        a, b = ((x @ directions, weight) for x, weight in (a, b))
     shares, means, moments = map(np.array, zip(_moments(*a), _moments(*b), strict=True))
 
     def distance(covariances: np.ndarray) -> tuple[float, float, float]:

@@ -1,6 +1,7 @@
 """Weighted histograms, and the tests that look at one observable at a time."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 import hist
 import numpy as np
@@ -12,6 +13,8 @@ TAIL_SHARE, NEAR_TAIL_SHARE = 1e-3, 2e-2
 REPLICAS = 8
 BINS, MOST_BINS, CROWDED_BIN = 40, 160, 0.2
 PEAK_WINDOW, BULK = 0.2, 0.96
+FEW_EVENTS, SENTINEL_SHARE = 10, 1e-3
+Axis: TypeAlias = hist.axis.Regular | hist.axis.StrCategory
 
 
 class Values(NamedTuple):
@@ -35,6 +38,25 @@ class Values(NamedTuple):
         kept = factor[self.rows] != 0
         return Values(self.x[kept], (self.weight * factor[self.rows])[kept], self.rows[kept])
 
+    def without(self, values: np.ndarray) -> "Values":
+        """Without the events that have one of these few values."""
+        kept = ~np.isin(self.x, values)
+        return self if kept.all() else Values(self.x[kept], self.weight[kept], self.rows[kept])
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values that occur, and how often."""
+        first = np.flatnonzero(np.append(len(self.x) > 0, self.x[1:] != self.x[:-1]))
+        return self.x[first], np.diff(np.append(first, len(self.x)))
+
+    def sentinels(self) -> np.ndarray:
+        """Values that stand for no number: any repeated far from the others, as -999 is, and ∞."""
+        values, counts = self.without(np.array([np.inf])).distinct()
+        if len(values) < 5:
+            return np.array([np.inf])
+        low, high = values[[end := max(len(values) // 20, 1), -1 - end]]
+        far = (values < 2 * low - high) | (values > 2 * high - low)
+        return np.append(values[far & (counts >= max(3, SENTINEL_SHARE * len(self.x)))], np.inf)
+
     def effective(self) -> float:
         """The number of unweighted events that would be as precise."""
         return effective(self.weight)
@@ -52,30 +74,51 @@ class Values(NamedTuple):
         return np.diff(below[[0, *np.searchsorted(self.x, edges, "right"), -1]])
 
 
-def _bin_variances(values: Values, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The variance of each bin's share: from its own weights, and from its neighbours' weights."""
+def equal_bins(sample: Values, reference: Values, most: int) -> np.ndarray:
+    """The edges of bins of equal reference weight, if both sides have the events for two.
+
+    Point masses, sentinels and the values of a category each get a bin of their own.
+    """
+    bins = int(min(most, min(sample.effective(), reference.effective()) / EVENTS_PER_BIN))
+    if bins < 2:
+        return np.zeros(0)
+    edges, points = reference.quantiles(np.arange(1, bins) / bins), reference.distinct()[0]
+    if len(points) > most:
+        points = edges[1:][edges[1:] == edges[:-1]]
+    points = np.append(points, reference.sentinels())
+    return np.unique([*edges, *points, *np.nextafter(points, -np.inf)])
+
+
+def _bin_statistics(values: Values, edges: np.ndarray) -> list[np.ndarray]:
+    """Each bin's events, share of Σw and of Σ|w|, variance, typical weight and its neighbours'."""
+    events = np.diff([0, *np.searchsorted(values.x, edges, "right"), len(values.x)])
     share, squares = values.sums(edges), values.sums(edges, 2)
     size = values._replace(weight=np.abs(values.weight)).sums(edges)
     # The whole sample's small part serves bins whose neighbours are empty.
     near = [np.convolve(x, NEIGHBOURS)[2:-2] + 1e-6 * x.sum() for x in (squares, size)]
-    return squares * (1 - 2 * share) + share**2 * squares.sum(), size * near[0] / near[1]
+    variance = squares * (1 - 2 * share) + share**2 * squares.sum()
+    return [events, share, size, variance, squares / size.clip(1e-300), near[0] / near[1]]
 
 
 def chi2_per_bin(sample: Values, reference: Values) -> float:
-    """The two-sample χ² over its expectation, in bins of equal reference weight.
+    """The two-sample χ² over its expectation, in `equal_bins`.
 
     A bin that happens to lack heavy events has too small a sum and too small a Σw², so dividing one
-    by the other would give too much. Its neighbours' weights therefore set its scale.
+    by the other would give too much. Its neighbours' weights therefore set its scale. Where a side
+    has hardly any events, the variance comes from both sides' pooled share.
     """
-    bins = int(min(CHI2_BINS, min(sample.effective(), reference.effective()) / EVENTS_PER_BIN))
-    if bins < 2:
+    if not len(edges := equal_bins(sample, reference, CHI2_BINS)):
         return np.nan
-    edges = np.unique(reference.quantiles(np.linspace(0, 1, bins + 1)[1:-1]))
-    variance, scale = np.add(_bin_variances(sample, edges), _bin_variances(reference, edges))
-    filled = scale > 0
-    if filled.sum() < 2:
+    events, share, size, variance, own, near = np.stack(
+        [_bin_statistics(side, edges) for side in (sample, reference)], 1
+    )
+    if (filled := events.any(0)).sum() < 2:
         return np.nan
-    squares = (sample.sums(edges) - reference.sums(edges)) ** 2
+    typical, sparse = np.maximum(own, near), events.min(0) < FEW_EVENTS
+    pooled = np.maximum(size[0] * typical[1] + size[1] * typical[0], typical.max(0) ** 2)
+    variance, scale = (np.where(sparse, pooled, x.sum(0)) for x in (variance, size * near))
+    filled &= scale > 0
+    squares = (share[0] - share[1]) ** 2
     observed, expected = (np.sum(x[filled] / scale[filled]) for x in (squares, variance))
     return float(observed / max(expected, 1e-12))
 
@@ -158,35 +201,72 @@ def _around_peak(reference: Values, low: float, high: float) -> tuple[int, float
     return bins, low, high
 
 
+def _categories(reference: Values, columns: Iterable[np.ndarray], most: int) -> list[str]:
+    """The commonest whole numbers, such as particle IDs, if they are few and lie far apart."""
+    values, counts = reference.distinct()
+    common = np.argsort(-counts, kind="stable")[:most]
+    if counts[common].sum() < max(BULK * counts.sum(), 3 * len(common)):
+        return []
+    values = np.sort(values[common])
+    seen = np.unique([*values, *(x for column in columns for x in np.unique(column)[: most + 1])])
+    seen = seen[~np.isnan(seen)]
+    values = seen if len(seen) <= most and (seen == seen.round()).all() else values
+    dense = 2 < len(values) > (values[-1] - values[0]) / 2
+    return [] if dense else [f"{x:.0f}".replace("inf", "NaN") for x in values]
+
+
 def axis_for(
-    reference: Values, bins: int | None, limits: tuple[float, float] | None, name: str
-) -> hist.axis.Regular:
-    """Equal bins over the reference's bulk, or one bin for each value of a count."""
-    x, usual = reference.x, BINS
-    if limits is None and x[-1] - x[0] <= (bins or BINS) and (x == x.round()).all():
-        bins, limits = int(x[-1] - x[0]) + 1, (x[0] - 0.5, x[-1] + 0.5)
-    elif limits is None:
-        low, high = reference.quantiles(np.array([0.005, 0.995]))
-        near = 0.1 * (high - low)
-        # An end within reach is a cut or the end of a range, and stays in view.
-        low, high = x[0] if low - x[0] < near else low, x[-1] if x[-1] - high < near else high
-        if name.startswith("dr_") and 0 < low < 1:
-            low = 0.0
-        elif name in ("m_ll", "m_ee"):
-            usual, low, high = _around_peak(reference, low, high)
-        # A bin leaves out its upper edge, and finding a value's bin rounds.
-        limits = (low, high + 1e-9 * (high - low) if high > low else low + 1)
-    return hist.axis.Regular(bins or usual, *limits, name="x", label=name)
+    reference: Values,
+    bins: int | None,
+    limits: tuple[float, float] | None,
+    name: str,
+    quantity: str,
+    columns: Iterable[np.ndarray] = (),
+) -> Axis:
+    """Equal bins over the reference's bulk, sentinels aside, or a bin for each whole number.
+
+    A field's categories include any further ones in the samples' `columns`.
+    """
+    if limits is not None:
+        return hist.axis.Regular(bins or BINS, *limits, name="x", label=name)
+    whole, usual = (reference.x == reference.x.round()).all(), BINS
+    if whole and quantity == "field" and (labels := _categories(reference, columns, bins or BINS)):
+        return hist.axis.StrCategory(labels, name="x", label=name)
+    if quantity != "count":
+        reference = reference.without(reference.sentinels())
+    if not len(x := reference.x):
+        return hist.axis.Regular(bins or BINS, 0, 1, name="x", label=name)
+    low, high = reference.quantiles(np.array([0.005, 0.995]))
+    near = 0.1 * (high - low) or np.inf
+    if whole and x[-1] - x[0] <= (bins or BINS):
+        near = np.inf
+    # An end within reach is a cut or the end of a range, and stays in view.
+    low, high = x[0] if low - x[0] < near else low, x[-1] if x[-1] - high < near else high
+    if whole:
+        width = np.ceil((high - low) / (bins or MOST_BINS)) or 1
+        bins = int((high - low) // width) + 1
+        return hist.axis.Regular(bins, low - 0.5, low - 0.5 + bins * width, name="x", label=name)
+    if quantity == "dr" and 0 < low < 1:
+        low = 0.0
+    elif quantity == "pair mass":
+        usual, low, high = _around_peak(reference, low, high)
+    # A bin leaves out its upper edge, and finding a value's bin rounds.
+    high = np.nextafter(high + 1e-9 * (high - low), np.inf) if high > low else low + 1
+    return hist.axis.Regular(bins or usual, low, high, name="x", label=name)
 
 
-def fill(
-    axis: hist.axis.Regular, x: np.ndarray, weight: np.ndarray, variance: np.ndarray
-) -> hist.Hist[Any]:
+def bin_of(axis: Any, x: np.ndarray) -> np.ndarray:
+    """Each value's bin, counting the flow bins. Those outside the categories overflow."""
+    if isinstance(axis, hist.axis.Regular):
+        return np.asarray(axis.index(x)) + 1
+    values = np.nan_to_num(np.array(list(axis), float), nan=np.inf)
+    index = np.searchsorted(values, x).clip(max=len(values) - 1)
+    return np.where(values[index] == x, index, len(values))
+
+
+def fill(axis: Axis, x: np.ndarray, weight: np.ndarray, variance: np.ndarray) -> hist.Hist[Any]:
     """A histogram with flow bins; events without the observable are not in it."""
     has = ~np.isnan(x)
-    histogram = hist.Hist(axis, storage=hist.storage.Weight())
-    index = np.asarray(axis.index(x[has])) + 1
-    histogram[...] = np.stack(
-        [np.bincount(index, w[has], axis.size + 2) for w in (weight, variance)], -1
-    )
-    return histogram
+    index = bin_of(axis, x[has])
+    sums = [np.bincount(index, w[has], axis.extent) for w in (weight, variance)]
+    return hist.Hist(axis, storage=hist.storage.Weight(), data=np.stack(sums, -1))

@@ -1,19 +1,19 @@
 """The ratio of two samples' densities, from calibrated, cross-fitted boosted trees."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from lhcml.classifiers.metrics import auc
 from lhcml.evaluation.classifier_test import FEWEST_EFFECTIVE
-from lhcml.evaluation.observables import Function, Observable, Sample, custom, shared
+from lhcml.evaluation.observables import Function, Observable, custom, matrix, standard
 from lhcml.evaluation.odds import MOST_TRAINING, Side, joined, log_odds, taken, without_signs
-from lhcml.events import record
+from lhcml.evaluation.sample import Sample, common
 from lhcml.events.record import Events
 from lhcml.events.weighting import effective
 
-FEWEST_EVENTS, CHUNK = 200, 40_000
-LOOKED_AT = 100_000  # events of the reference, to choose the observables
+FEWEST_EVENTS, MANY_OBJECTS = 200, 10
 UNMATCHED_SHARE, HIGHEST_AUC = 0.05, 0.985
 
 
@@ -26,38 +26,27 @@ class Ratio:
     auc: float
 
 
-def _features(events: Events, observables: dict[str, Observable]) -> np.ndarray:
-    """The observables, and the least ΔR between jets, in float32."""
-    x = np.empty((len(events), len(observables) + 1), np.float32)
-    between_jets = [i for i, name in enumerate(observables) if name.startswith("dr_j")]
-    for start in range(0, len(events), CHUNK):
-        sample = Sample(events[start : start + CHUNK])
-        columns = np.empty((x.shape[1], len(sample)), np.float32)
-        for i, observable in enumerate(observables.values()):
-            columns[i] = observable.compute(sample)
-        columns[-1] = np.fmin.reduce(columns[between_jets], initial=10)
-        x[start : start + CHUNK] = columns.T
-    return x
-
-
-def _require_same_content(generated: Events, reference: Events) -> None:
-    keys = [
-        sum(
-            np.minimum(record.count(events, name), 99) * 100**k
-            for k, name in enumerate(record.COLLECTIONS)
-        )
-        for events in (generated, reference)
+def _features(sample: Sample, observables: dict[str, Observable]) -> np.ndarray:
+    """The observables, and the least ΔR between jets."""
+    x = matrix(sample, observables)
+    between_jets = [
+        each.quantity == "dr" and {slot.collection for slot in each.objects} == {"jets"}
+        for each in observables.values()
     ]
-    for name, events, own, other in (
-        ("generated", generated, *keys),
-        ("reference", reference, *keys[::-1]),
-    ):
-        share = np.average(~np.isin(own, other), weights=np.abs(record.weights(events)))
-        if share > UNMATCHED_SHARE + 20 / min(len(generated), len(reference)):
-            raise ValueError(
-                f"the samples' content differs: {share:.0%} of the {name} events have numbers of "
-                "objects that the other sample never has. Select the same multiplicities in both"
-            )
+    return np.ascontiguousarray(np.c_[x, np.fmin.reduce(x[:, between_jets], 1, initial=10)])
+
+
+def _require_same_content(samples: dict[str, Sample]) -> None:
+    allowed = UNMATCHED_SHARE + 20 / min(map(len, samples.values()))
+    for (name, own), (_, other) in itertools.permutations(samples.items()):
+        for collection in own.schema.lists:
+            known = np.isin(*(x.count(collection).clip(max=MANY_OBJECTS) for x in (own, other)))
+            if (share := np.average(~known, weights=np.abs(own.weight))) > allowed:
+                raise ValueError(
+                    f"the samples' content differs: {share:.0%} of the {name} have a number of "
+                    f"{collection} that the others never have. Select the same multiplicities in "
+                    "both"
+                )
 
 
 def density_ratio(
@@ -72,10 +61,10 @@ def density_ratio(
     An event's copies share a fold, on whichever side they are. Where the trees found only noise,
     calibration flattens the ratio to 1.
     """
-    samples, places = [], []
-    for name, events in {"generated events": generated, "reference events": reference}.items():
-        record.require_usable(events, name)
-        sample, rows = Sample(events).distinct()
+    given, _ = common({"reference events": reference, "generated events": generated})
+    samples, places = {}, []
+    for name in reversed(given):
+        sample, rows = given[name].distinct()
         if np.count_nonzero(sample.weight) < FEWEST_EVENTS or not sample.weight.sum() > 0:
             raise ValueError(
                 f"{name}: a classifier needs {FEWEST_EVENTS}, copies aside, with a positive total "
@@ -86,12 +75,12 @@ def density_ratio(
                 f"{name}: their weights leave {worth:.1f} effective events, and a classifier needs "
                 f"{FEWEST_EFFECTIVE}. Look for a few very heavy events, or many copies of one"
             )
-        samples.append(sample)
+        samples[name] = sample
         places.append(rows)
-    _require_same_content(*(sample.events for sample in samples))
-    observables = shared(Sample(reference[:: len(reference) // LOOKED_AT + 1]), [generated])
+    _require_same_content(samples)
+    observables = standard(list(given.values()))
     observables |= {name: custom(name, function) for name, function in (functions or {}).items()}
-    sides = [Side(_features(s.events, observables), s.weight, s.keys) for s in samples]
+    sides = [Side(_features(s, observables), s.weight, s.keys) for s in samples.values()]
     scores = log_odds([without_signs(side, seed, most) for side in sides], seed, most)
     judged = [taken(s, side.weight, MOST_TRAINING) for s, side in zip(scores, sides, strict=True)]
     area = auc(*joined(judged))[0]

@@ -7,21 +7,25 @@ import numpy as np
 import pandas as pd
 
 from lhcml.evaluation import copies, distances, histograms, uncertainty
+from lhcml.evaluation.acceptance import acceptance
 from lhcml.evaluation.classifier_test import FEWEST_EFFECTIVE, FEWEST_EVENTS, ClassifierTest
 from lhcml.evaluation.histograms import Values
-from lhcml.evaluation.observables import Observable, Sample, matrix, shared
+from lhcml.evaluation.observables import Observable, matrix, standard
 from lhcml.evaluation.odds import Side
+from lhcml.evaluation.sample import Sample
 from lhcml.events.oversampling import is_generated, oversampling, variances
-from lhcml.events.record import Events
+from lhcml.events.schema import Column
 from lhcml.events.weighting import effective, thinned
 from lhcml.phasespace.cuts import Cuts, CutsArgument
-from lhcml.phasespace.objects import Layout, Objects
 
 MOST_EVENTS = 50_000  # of each sample enter the classifier and the distances
+COPY_PROBES = 3000  # events of each sample are tested for being copies
 
 
-def _momenta(observables: Mapping[str, Observable]) -> np.ndarray:
-    return np.array([observable.unit == "GeV" for observable in observables.values()])
+def _numbers(sample: Values, reference: Values) -> tuple[Values, Values]:
+    """Both without the reference's sentinels, whose share the χ² judges."""
+    sentinels = reference.sentinels()
+    return sample.without(sentinels), reference.without(sentinels)
 
 
 class Scores:
@@ -32,16 +36,22 @@ class Scores:
 
     def __init__(
         self,
-        events: Mapping[str, Events],
+        samples: dict[str, Sample],
         observables: dict[str, Observable],
         cuts: CutsArgument | None,
+        left_out: dict[Column, str],
     ) -> None:
-        self._given = {name: Sample(each) for name, each in events.items()}
+        self._given, self._left_out = samples, left_out
         self.samples = {name: sample.distinct()[0] for name, sample in self._given.items()}
         self.reference, *self.others = self.samples
         self.training = next((name for name in self.others if name.lower() == "train"), None)
         self.observables, self._given_cuts = observables, cuts
         self._classifiers: dict[str, ClassifierTest] = {}
+
+    @property
+    def not_judged(self) -> dict[str, str]:
+        """The fields that have no observables, each with the reason."""
+        return {str(column): reason for column, reason in self._left_out.items()}
 
     def _each(
         self,
@@ -73,11 +83,9 @@ class Scores:
     @cached_property
     def _shapes(self) -> pd.DataFrame:
         def measure(_: str, a: Values, b: Values) -> Sequence[float]:
-            return (
-                histograms.chi2_per_bin(a, b),
-                *histograms.tail(a, b, True),
-                *histograms.tail(a, b, False),
-            )
+            numbers = _numbers(a, b)
+            upper, lower = (histograms.tail(*numbers, end) for end in (True, False))
+            return histograms.chi2_per_bin(a, b), *upper, *lower
 
         return self._each(
             self.samples, measure, ["χ²/bin", "upper ratio", "upper σ", "lower ratio", "lower σ"]
@@ -101,7 +109,7 @@ class Scores:
         """
         return self._each(
             self._subsets,
-            lambda _, a, b: histograms.wasserstein(a, b),
+            lambda _, a, b: histograms.wasserstein(*_numbers(a, b)),
             ["distance", "error", "floor"],
         )
 
@@ -172,32 +180,18 @@ class Scores:
         return self._classifiers[name]
 
     @cached_property
-    def _layout(self) -> Layout:
-        """The collections that all samples have, as far as any fills them."""
-        layouts = [Layout.of(sample.events) for sample in self.samples.values()]
-        shared = [
-            name for name in layouts[0].slots if all(name in layout.slots for layout in layouts)
-        ]
-        return Layout({name: max(layout.slots[name] for layout in layouts) for name in shared}, [])
+    def _acceptance(self) -> tuple[Cuts, dict[str, float]]:
+        true = [self.reference, *filter(None, [self.training])]
+        return acceptance(self.samples, true, self._given_cuts)
 
-    @cached_property
+    @property
     def cuts(self) -> Cuts:
         """The cuts at the sharp edges of the true events: the reference and any training set."""
-        reference = self.samples[self.reference]
-        true = [reference.events]
-        if self.training:
-            training = self.samples[self.training]
-            true.append(training.events[~copies.among(training.keys, reference.keys)])
-        parts = [Objects.of(events, self._layout) for events in true if len(events)]
-        return Cuts.infer(
-            Objects.joined(parts), self._layout, {"energy": None, **(self._given_cuts or {})}
-        )
+        return self._acceptance[0]
 
     def outside(self, name: str) -> float:
         """The share of a sample's events that lie outside the cuts."""
-        sample = self.samples[name]
-        inside = self.cuts.passes(Objects.of(sample.events, self._layout), self._layout).numpy()
-        return float(np.average(~inside, weights=np.abs(sample.weight)))
+        return self._acceptance[1][name]
 
     @cached_property
     def memorised(self) -> dict[str, tuple[float, float]]:
@@ -206,30 +200,29 @@ class Scores:
             return {}
         reference, training = self._subsets[self.reference], self.samples[self.training]
         # All that stays the same when an event is rotated or mirrored, whatever else is compared.
-        observables = {
-            name: observable
-            for name, observable in shared(
-                reference, [x.events for x in self.samples.values()]
-            ).items()
-            if name.startswith(("pt_", "eta_", "dr_"))
+        maps = {
+            x: np.abs
+            if x.quantity == "eta" and x.symbol
+            else distances.scaler(x, x.compute(reference), reference.weight)
+            for x in standard([reference]).values()
+            if x.quantity in (("pt", "eta", "dr") if x.symbol else ("pt", "dr", "field"))
+            and not any(slot.rest for slot in x.objects)
         }
-        etas = np.array([name.startswith("eta") for name in observables])
-        like = (matrix(reference, observables), reference.weight)
 
-        def place(x: np.ndarray) -> np.ndarray:
-            scaled = distances.standardised(x, like, _momenta(observables))
-            return np.where(etas, np.nan_to_num(np.abs(x)), scaled).astype(np.float32)
+        def place(sample: Sample) -> np.ndarray:
+            columns = [f(x.compute(sample)).astype(np.float32) for x, f in maps.items()]
+            return np.nan_to_num(np.stack(columns, 1), copy=False)
 
-        trained = place(matrix(training, observables))
+        trained = place(training) if maps else np.zeros(0)
 
         def probes(name: str) -> distances.Weighted:
             sample = self._subsets[name]
-            filled = sample.keys != copies.NO_OBJECTS
-            rows, weight = thinned(sample.weight * filled, distances.COPY_PROBES)
-            if not len(rows):
-                return weight, weight
+            rows, weight = thinned(sample.weight * (sample.keys != copies.NO_KEY), COPY_PROBES)
+            if not len(rows) or not maps:
+                return np.zeros(0), np.zeros(0)
             own = copies.among(sample.keys[rows], training.keys) & (name == self.reference)
-            return distances.nearest(place(matrix(sample, observables)[rows]), trained, own), weight
+            chosen = place(Sample(sample.events[rows], sample.schema))
+            return distances.nearest(chosen, trained, own), weight
 
         true = probes(self.reference)
         return {
@@ -238,14 +231,19 @@ class Scores:
             if name != self.training
         }
 
+    def _standardised(self) -> dict[str, np.ndarray]:
+        scaled = {name: np.empty_like(x) for name, x in self._features.items()}
+        known, weight = self._features[self.reference], self._subsets[self.reference].weight
+        for k, observable in enumerate(self.observables.values()):
+            scale = distances.scaler(observable, known[:, k], weight)
+            for name, x in self._features.items():
+                scaled[name][:, k] = scale(x[:, k])
+        return scaled
+
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The measures of each sample as a whole; an "error" row belongs to the one above."""
-        like = (self._features[self.reference], self._subsets[self.reference].weight)
-        scaled = {
-            name: distances.standardised(x, like, _momenta(self.observables))
-            for name, x in self._features.items()
-        }
+        scaled = self._standardised()
         columns = {}
         for name in self.others:
             sides = [(scaled[side][w != 0], w[w != 0]) for side, w in self._weights(name).items()]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from lhcml.evaluation.histograms import EVENTS_PER_BIN, Values
+from lhcml.evaluation.histograms import Values, bin_of, equal_bins
 
 AMPLIFICATION_BINS, SMOOTHING = 20, (1, 2, 3, 2, 1)
 
@@ -25,8 +25,8 @@ def with_replica_spread(
     replicas are compared in shape, so the relative variance `of_total`, after a mask, is added.
     """
     has, axis = ~np.isnan(x), histogram.axes[0]
-    number, size = np.unique(replica[has], return_inverse=True)[1], axis.size + 2
-    index = number * size + np.asarray(axis.index(x[has])) + 1
+    number, size = np.unique(replica[has], return_inverse=True)[1], axis.extent
+    index = number * size + bin_of(axis, x[has])
     length = (number.max(initial=0) + 1) * size
     sums, squares = (
         np.bincount(index, w, length).reshape(-1, size) for w in (weight[has], weight[has] ** 2)
@@ -64,14 +64,7 @@ def amplification(
     `training` is the variance that the training events give each event, over its w². For those
     events themselves, `own_noise` is False, and the factor is about 1.
     """
-    bins = int(
-        min(AMPLIFICATION_BINS, min(sample.effective(), reference.effective()) / EVENTS_PER_BIN)
-    )
-    edges = (
-        np.unique(reference.quantiles(np.linspace(0, 1, bins + 1)[1:-1]))
-        if bins > 1
-        else np.zeros(0)
-    )
+    edges = equal_bins(sample, reference, AMPLIFICATION_BINS)
     if not len(edges) or not training[sample.rows].any():
         return np.nan, np.nan, np.nan
     p, q = reference.sums(edges), sample.sums(edges)
