@@ -135,7 +135,7 @@ def test_errors_match_the_spread_over_repeats_with_negative_weights(random):
         chi2.append(
             histograms.chi2_per_bin(
                 Values.of(x[:2000], weight[:2000]), Values.of(x[2000:], weight[2000:])
-            )
+            )[0]
         )
     assert np.std(areas, axis=0)[0] == pytest.approx(np.mean(areas, axis=0)[1], rel=0.15)
     assert np.mean(chi2) == pytest.approx(1, abs=0.1)

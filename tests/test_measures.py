@@ -138,7 +138,7 @@ def test_chi2_and_the_wasserstein_floor_allow_for_heavy_weights(random):
     for _ in range(100):
         a = Values.of(random.normal(size=4000), random.lognormal(0, 1.6, 4000))
         b = Values.of(random.normal(size=2000), np.ones(2000))
-        chi2.append(histograms.chi2_per_bin(a, b))
+        chi2.append(histograms.chi2_per_bin(a, b)[0])
         areas.append(histograms.wasserstein(a, b))
     distance, _, floor = np.mean(areas, 0)
     assert np.mean(chi2) == pytest.approx(1, abs=0.15)

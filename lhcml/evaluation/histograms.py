@@ -13,7 +13,7 @@ TAIL_SHARE, NEAR_TAIL_SHARE = 1e-3, 2e-2
 REPLICAS = 8
 BINS, MOST_BINS, CROWDED_BIN = 40, 160, 0.2
 PEAK_WINDOW, BULK = 0.2, 0.96
-FEW_EVENTS, SENTINEL_SHARE = 10, 1e-3
+FEW_EVENTS, SENTINEL_SHARE = 20, 1e-3
 Axis: TypeAlias = hist.axis.Regular | hist.axis.StrCategory
 
 
@@ -100,27 +100,29 @@ def _bin_statistics(values: Values, edges: np.ndarray) -> list[np.ndarray]:
     return [events, share, size, variance, squares / size.clip(1e-300), near[0] / near[1]]
 
 
-def chi2_per_bin(sample: Values, reference: Values) -> float:
-    """The two-sample χ² over its expectation, in `equal_bins`.
+def chi2_per_bin(sample: Values, reference: Values) -> tuple[float, int]:
+    """The two-sample χ² over its expectation, in `equal_bins`, and its degrees of freedom.
 
     A bin that happens to lack heavy events has too small a sum and too small a Σw², so dividing one
     by the other would give too much. Its neighbours' weights therefore set its scale. Where a side
     has hardly any events, the variance comes from both sides' pooled share.
     """
-    if not len(edges := equal_bins(sample, reference, CHI2_BINS)):
-        return np.nan
+    edges = equal_bins(sample, reference, CHI2_BINS)
+    if not len(edges):
+        return np.nan, 0
     events, share, size, variance, own, near = np.stack(
         [_bin_statistics(side, edges) for side in (sample, reference)], 1
     )
-    if (filled := events.any(0)).sum() < 2:
-        return np.nan
-    typical, sparse = np.maximum(own, near), events.min(0) < FEW_EVENTS
+    fewest = events.sum(0) * events.sum(1).min() / events.sum()  # expected of the smaller side
+    typical, sparse = np.maximum(own, near), (fewest < FEW_EVENTS) | (events.min(0) < 3)
     pooled = np.maximum(size[0] * typical[1] + size[1] * typical[0], typical.max(0) ** 2)
     variance, scale = (np.where(sparse, pooled, x.sum(0)) for x in (variance, size * near))
-    filled &= scale > 0
+    filled = events.any(0) & (scale > 0)
+    if filled.sum() < 2:
+        return np.nan, 0
     squares = (share[0] - share[1]) ** 2
     observed, expected = (np.sum(x[filled] / scale[filled]) for x in (squares, variance))
-    return float(observed / max(expected, 1e-12))
+    return float(observed / max(expected, 1e-12)), int(filled.sum()) - 1
 
 
 def _variance_per_share(values: Values, in_tail: slice, near_tail: slice) -> float:
@@ -257,7 +259,7 @@ def axis_for(
 
 def bin_of(axis: Any, x: np.ndarray) -> np.ndarray:
     """Each value's bin, counting the flow bins. Those outside the categories overflow."""
-    if isinstance(axis, hist.axis.Regular):
+    if not isinstance(axis, hist.axis.StrCategory):
         return np.asarray(axis.index(x)) + 1
     values = np.nan_to_num(np.array(list(axis), float), nan=np.inf)
     index = np.searchsorted(values, x).clip(max=len(values) - 1)

@@ -40,7 +40,8 @@ def _require_same_content(samples: dict[str, Sample]) -> None:
     allowed = UNMATCHED_SHARE + 20 / min(map(len, samples.values()))
     for (name, own), (_, other) in itertools.permutations(samples.items()):
         for collection in own.schema.lists:
-            known = np.isin(*(x.count(collection).clip(max=MANY_OBJECTS) for x in (own, other)))
+            counts = [x.count(collection).clip(max=MANY_OBJECTS) for x in (own, other)]
+            known = np.isin(counts[0], counts[1])
             if (share := np.average(~known, weights=np.abs(own.weight))) > allowed:
                 raise ValueError(
                     f"the samples' content differs: {share:.0%} of the {name} have a number of "

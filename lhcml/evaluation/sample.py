@@ -72,7 +72,7 @@ class Sample:
         def read() -> np.ndarray:
             values = Column(name, field).of(self.events)
             x = ak.to_numpy(ak.flatten(values) if values.ndim > 1 else values)
-            return x.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(x) else x
+            return np.ma.filled(x.astype(np.float64), np.nan) if np.ma.isMaskedArray(x) else x
 
         return self._cached(read, "flat", name, field)
 

@@ -85,10 +85,12 @@ class Scores:
         def measure(_: str, a: Values, b: Values) -> Sequence[float]:
             numbers = _numbers(a, b)
             upper, lower = (histograms.tail(*numbers, end) for end in (True, False))
-            return histograms.chi2_per_bin(a, b), *upper, *lower
+            return *histograms.chi2_per_bin(a, b), *upper, *lower
 
         return self._each(
-            self.samples, measure, ["χ²/bin", "upper ratio", "upper σ", "lower ratio", "lower σ"]
+            self.samples,
+            measure,
+            ["χ²/bin", "freedom", "upper ratio", "upper σ", "lower ratio", "lower σ"],
         )
 
     @property
@@ -97,9 +99,15 @@ class Scores:
         return pd.DataFrame(self._shapes["χ²/bin"])
 
     @property
+    def significance(self) -> pd.DataFrame:
+        """Each χ² in Gaussian σ (Wilson–Hilferty), which ranks observables of few and many bins."""
+        variance = 2 / 9 / self._shapes["freedom"]
+        return (self.chi2 ** (1 / 3) - 1 + variance) / variance**0.5
+
+    @property
     def tails(self) -> pd.DataFrame:
         """Beyond the reference's 99.9% and 0.1% quantiles: the ratio of shares, and its pull."""
-        return self._shapes.drop(columns="χ²/bin", level=0)
+        return self._shapes.drop(columns=["χ²/bin", "freedom"], level=0)
 
     @cached_property
     def wasserstein(self) -> pd.DataFrame:
@@ -258,10 +266,11 @@ class Scores:
             for measure, (value, error) in with_errors.items():
                 column |= {measure: value, f"{measure} error": error}
             pulls = self.tails[[("upper σ", name), ("lower σ", name)]]
+            freedom = self._shapes["freedom", name]
             columns[name] = column | {
                 "outside cuts": self.outside(name),
                 "worst tail σ": pulls.abs().max(axis=None),
-                "mean χ²/bin": self.chi2[name].mean(),
+                "mean χ²/bin": (self.chi2[name] * freedom).sum() / (freedom.sum() or np.nan),
             }
             if any(is_generated(x.events) for x in self.samples.values()):
                 own = pd.DataFrame(self.amplification.xs(name, axis=1, level=1))
