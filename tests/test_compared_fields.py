@@ -137,6 +137,21 @@ def test_distances_see_a_shift_behind_a_sentinel():
     assert comparison.wasserstein["distance", "Generated"]["score"] == pytest.approx(0.5, abs=0.08)
 
 
+@pytest.mark.parametrize("sentinel", [-99, -999])
+def test_objects_that_are_padded_with_a_sentinel(true, sentinel):
+    def padded(events):
+        slots = ak.pad_none(events.jets, 3)
+        columns = {x: ak.fill_none(slots[x], sentinel) for x in record.KINEMATICS}
+        return record.make_events({"jets": record.collection(columns), "met": events.met})
+
+    test, train, other = map(padded, true)
+    comparison = lhcml.compare(test, {"Train": train, "x": other})
+    row = comparison.summary["x"]
+    for measure, value in (("AUC", 0.5), ("FPD", 0), ("KPD", 0)):
+        assert row[measure] == pytest.approx(value, abs=4 * row[f"{measure} error"])
+    assert comparison.histograms["eta_j2"]["x"].axes[0].edges[0] == pytest.approx(-2.5, abs=0.1)
+
+
 @pytest.mark.parametrize("sizes", [(3000, 3000), (1000, 30_000)])
 @pytest.mark.parametrize("share", [0.003, 0.3, 0.995])
 def test_chi2_of_a_bit_is_that_of_one_degree_of_freedom(share, sizes, random):

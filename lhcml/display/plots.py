@@ -130,14 +130,16 @@ def histogram_figure(
             axes.yaxis.set_label_coords(-0.135, height)
             axes.xaxis.set_label_coords(1, -0.24)
         bottom.xaxis.get_major_locator().set_params(nbins=7, integer=edges[1] - edges[0] >= 1)
+        # The usual formatter's offset would lie on the label.
+        bottom.xaxis.set_major_formatter(lambda x, _: f"{x:.7g}".replace("-", "−"))
         if categories:
             crowded = len(axis) * max(map(len, axis)) > 44
             bottom.set_xticks(
                 axis.centers, list(axis), rotation=90 * crowded, size=12 - 4 * crowded
             )
             if crowded:
-                top.get_gridspec().update(bottom=0.14)
-                bottom.xaxis.set_label_coords(1, -0.55)
+                top.get_gridspec().update(bottom=0.16)
+                bottom.xaxis.set_label_coords(1, -0.65)
         bottom.axhspan(DEVIATIONS[0], 1, color="0.93", zorder=0)
         label = f"${observable.symbol}$" if observable.symbol else plain(clipped(name, 60))
         bottom.set_xlabel(f"{label} [{observable.unit}]" if observable.unit else label)

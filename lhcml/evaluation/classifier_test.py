@@ -38,13 +38,17 @@ class ClassifierTest:
         The trees learn from positive weights, and the AUC uses the signed ones. Events of one key
         share a fold.
         """
+        folds, trees = [copies.folds(side.key, 2) for side in sides], []
+        for k in (0, 1):
+            # The held-out events' signs must not reach the trees either.
+            seen = [
+                without_signs(Side(*(x[fold != k] for x in side)))
+                for side, fold in zip(sides, folds, strict=True)
+            ]
+            table = joined([(side.x, side.weight) for side in seen])
+            trees.append(boosted_trees(*table, max_iter=300, early_stopping=True))
         x, is_true, weight = joined([(side.x, side.weight) for side in sides])
-        positive = joined([(side.key, without_signs(side).weight) for side in sides])[2]
-        fold = copies.folds(np.concatenate([side.key for side in sides]), 2)
-        trees = [
-            boosted_trees(x[seen], is_true[seen], positive[seen], max_iter=300, early_stopping=True)
-            for seen in (fold != 0, fold != 1)
-        ]
+        fold = np.concatenate(folds)
         score = out_of_fold(lambda k, rows: trees[k].decision_function(rows), x, fold)
         return cls(x, names, is_true, weight, fold, trees, score)
 
@@ -71,7 +75,7 @@ class ClassifierTest:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(self.fold == 0))[
             :PERMUTED_EVENTS
         ]
-        x = self.features[rows].astype(np.float64)
+        x = np.asfortranarray(self.features[rows], np.float64)
 
         def area() -> float:
             return auc(self.trees[0].decision_function(x), self.is_true[rows], self.weight[rows])[0]

@@ -240,21 +240,21 @@ class Comparison(Scores):
         chosen = self.select(jets)
         name, definition = chosen.observable(observable)
         filled = chosen.histogram(observable, bins, limits)
-        notes = chosen._sentinel_shares(definition) if definition.symbol is None else {}
+        notes = [] if definition.quantity == "count" else chosen._sentinel_shares(definition)
         labelled = {self.label(key): histogram for key, histogram in filled.items()}
-        return histogram_figure(labelled, name, definition, jets, log, list(notes.values()))
+        return histogram_figure(labelled, name, definition, jets, log, notes)
 
-    def _sentinel_shares(self, observable: Observable) -> dict[str, str]:
-        """For each sample, its shares of the values that no axis shows."""
-        values = {k: Values.of(observable.compute(s), s.weight) for k, s in self._subsets.items()}
-        found = {x for each in values.values() for x in each.sentinels() if x in each.x}
-        return {
-            name: ", ".join(
+    def _sentinel_shares(self, observable: Observable) -> list[str]:
+        """Each sample's shares of the values that its axis does not show."""
+        values = [Values.of(observable.compute(s), s.weight) for s in self._subsets.values()]
+        found = sorted({x for each in values for x in each.sentinels() if x in each.x})[-3:]
+        return [
+            ", ".join(
                 f"{x:g}: {each.weight[each.x == x].sum() / (each.weight.sum() or 1):.1%}"
-                for x in sorted(found)[-3:]
+                for x in found
             ).replace("inf", "NaN")
-            for name, each in values.items()
-        }
+            for each in values
+        ]
 
     def label(self, name: str) -> str:
         """A sample's name in plots, which says so if its events are not new ones."""

@@ -23,7 +23,7 @@ def momentum_keys(events: Events, collections: Iterable[Collection]) -> np.ndarr
         objects = events[collection.name]
         fields = [x for x in collection.kinematics if x != "mass"]
         momenta = {x: ak.values_astype(objects[x], np.float32) for x in fields}
-        filled = np.asarray(ak.fill_none(ak.num(objects), 0)) > 0
+        filled = np.asarray(ak.fill_none(ak.any(objects["pt"] > 0, axis=1), False))  # no padding
         total += identity.hashes(ak.zip(momenta, depth_limit=1)) * filled
     return total
 

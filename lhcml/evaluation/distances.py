@@ -16,7 +16,8 @@ from lhcml.evaluation.observables import Observable
 from lhcml.events.weighting import effective, thinned
 
 GROUPS = 40  # of each sample's events, whose scatter gives a distance's error
-FEWEST_EFFECTIVE, MOST_DIMENSIONS, LEVELS = 100, 200, 1000
+FEWEST_EFFECTIVE, MOST_DIMENSIONS = 100, 200
+LEVELS, FARTHEST = 1000, 100  # of ranks; in standard deviations
 KERNEL_EVENTS, KERNEL_PARTS = 1500, 16
 COPY_QUANTILE = 0.01
 # Features (events, observables) in random order, and weights.
@@ -28,14 +29,14 @@ def scaler(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The map of an observable to the reference's mean 0 and width 1, with 0 where it is absent.
 
-    Momenta become logarithms first. A user's own quantity may have any distribution, sentinels
-    included, and becomes the Gaussian score of its rank in the reference.
+    Momenta become logarithms first. A quantity that is the user's own, or has sentinels, may have
+    any distribution, and becomes the Gaussian score of its rank in the reference.
     """
-    has = ~np.isnan(reference)
-    if not has.any():
+    known = Values.of(reference, weight)
+    if not len(known.x):
         return np.zeros_like
-    if observable.symbol is None:
-        levels = Values.of(reference, weight).quantiles((np.arange(LEVELS) + 0.5) / LEVELS)
+    if observable.symbol is None or np.isin(known.sentinels(), known.x).any():
+        levels = known.quantiles((np.arange(LEVELS) + 0.5) / LEVELS)
         scores = special.ndtri((np.arange(2 * LEVELS + 1) + 1) / (2 * LEVELS + 2))
         return lambda x: (
             scores[levels.searchsorted(x) + levels.searchsorted(x, "right")] * ~np.isnan(x)
@@ -44,10 +45,10 @@ def scaler(
     def shaped(x: np.ndarray) -> np.ndarray:
         return np.log1p(np.abs(x)) if observable.unit == "GeV" else x
 
-    known, share = shaped(reference[has]), np.abs(weight[has]) / np.abs(weight[has]).sum()
-    mean = share @ known
-    spread = np.sqrt(share @ (known - mean) ** 2)
-    return lambda x: np.nan_to_num((shaped(x) - mean) / (spread if spread > 1e-9 else 1.0))
+    mean = np.average(shaped(known.x), weights=np.abs(known.weight))
+    spread = np.average((shaped(known.x) - mean) ** 2, weights=np.abs(known.weight)) ** 0.5
+    spread = spread if spread > 1e-9 else 1.0
+    return lambda x: np.nan_to_num(((shaped(x) - mean) / spread).clip(-FARTHEST, FARTHEST))
 
 
 def _grouped(weight: np.ndarray) -> np.ndarray:

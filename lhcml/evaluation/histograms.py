@@ -245,7 +245,8 @@ def axis_for(
     # An end within reach is a cut or the end of a range, and stays in view.
     low, high = x[0] if low - x[0] < near else low, x[-1] if x[-1] - high < near else high
     if whole:
-        width = np.ceil((high - low) / (bins or MOST_BINS)) or 1
+        most = bins or (MOST_BINS if high - low <= MOST_BINS else BINS)
+        width = np.ceil((high - low) / most) or 1
         bins = int((high - low) // width) + 1
         return hist.axis.Regular(bins, low - 0.5, low - 0.5 + bins * width, name="x", label=name)
     if quantity == "dr" and 0 < low < 1:

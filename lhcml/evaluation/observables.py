@@ -66,9 +66,11 @@ class Observable:
 
 def _named(quantity: str, label: str, symbol: str | None, compute: Compute, *of: Slot) -> Named:
     def rounded(sample: Sample) -> np.ndarray:
-        x, least = np.asarray(compute(sample), np.float64), 10.0**-DECIMALS
-        # Exactly back to back is always +π.
-        return (wrap(x - least) + least if quantity in ("phi", "dphi") else x).round(DECIMALS)
+        with np.errstate(all="ignore"):  # for absent objects, and an η of -999
+            x, least = np.asarray(compute(sample), np.float64), 10.0**-DECIMALS
+        if quantity in ("phi", "dphi"):
+            x = wrap(x - least) + least  # exactly back to back is always +π
+        return np.where(np.abs(x) > 1e30, np.inf, x).round(DECIMALS)
 
     name, form, unit = _QUANTITIES[quantity]
     return name % label, Observable(rounded, symbol and form % symbol, unit, quantity, of)
@@ -122,8 +124,7 @@ def _leading_two(sample: Sample, name: str) -> np.ndarray:
 
 
 def _of_pair(name: str, quantity: str, sample: Sample) -> np.ndarray:
-    with np.errstate(invalid="ignore"):  # events without the leptons have no rapidity
-        values = _of_system((name,), _leading_two, quantity, sample)
+    values = _of_system((name,), _leading_two, quantity, sample)
     return np.where(sample.count(name) > 1, values, np.nan)
 
 

@@ -14,7 +14,7 @@ from lhcml.evaluation import copies
 from lhcml.events.weighting import effective, thinned
 
 CHUNK = 5000  # events whose features stay in the processor's cache while all trees read them
-MOST_TRAINING, MOST_CALIBRATION = 120_000, 80_000  # events of each side
+MOST_CALIBRATION = 80_000
 FEWEST_NEGATIVE, FEWEST_VALUES = 20, 20
 STUMPS, STUMP_EVENTS = 40, 12_000
 # Folds, and the most effective events of the poorer side that get so many.
@@ -126,7 +126,7 @@ def _plain(sides: Sequence[Side], folds: Sequence[np.ndarray], count: int, most:
     return odds
 
 
-def log_odds(sides: Sequence[Side], seed: int, most: int) -> list[np.ndarray]:
+def log_odds(sides: Sequence[Side], seed: int, most: int, quick: bool = False) -> list[np.ndarray]:
     """log(second density / first) at each side's events, from trees that never saw them.
 
     Deep trees blur a plain difference with their noise, and in a small sample drown it. So stumps
@@ -136,9 +136,10 @@ def log_odds(sides: Sequence[Side], seed: int, most: int) -> list[np.ndarray]:
         sides: the two samples, with no negative weights.
         seed: of the folds.
         most: events of each side in one fit.
+        quick: take two folds, however few the events.
     """
     size = min(effective(side.weight) for side in sides)
-    count = next(count for count, largest in FOLDS if size <= largest)
+    count = 2 if quick else next(count for count, largest in FOLDS if size <= largest)
     most = min(most, 5 * min(len(side.x) for side in sides))
     folds = [copies.folds(side.key, count, seed) for side in sides]
     plain = _plain(sides, folds, count, min(most, STUMP_EVENTS))
@@ -163,7 +164,7 @@ def log_odds(sides: Sequence[Side], seed: int, most: int) -> list[np.ndarray]:
     return [own @ [1, slope] + intercept for own in scores]
 
 
-def without_signs(side: Side, seed: int = 0, most: int = MOST_TRAINING) -> Side:
+def without_signs(side: Side, seed: int = 0, most: int = STUMP_EVENTS, quick: bool = True) -> Side:
     """Positive weights with the same density: |w| times the local excess of positive weight.
 
     This is the positive resampling of arXiv:2007.11586.
@@ -174,6 +175,6 @@ def without_signs(side: Side, seed: int = 0, most: int = MOST_TRAINING) -> Side:
     size = np.abs(side.weight)
     signs = [Side(side.x[own], size[own], side.key[own]) for own in (~negative, negative)]
     odds = np.full(len(size), np.log(size[negative].sum() / size[~negative].sum()))
-    for own, score in zip((~negative, negative), log_odds(signs, seed, most), strict=True):
+    for own, score in zip((~negative, negative), log_odds(signs, seed, most, quick), strict=True):
         odds[own] += score
     return side._replace(weight=size * np.tanh(-odds / 2).clip(0))

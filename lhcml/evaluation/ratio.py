@@ -8,12 +8,13 @@ import numpy as np
 from lhcml.classifiers.metrics import auc
 from lhcml.evaluation.classifier_test import FEWEST_EFFECTIVE
 from lhcml.evaluation.observables import Function, Observable, custom, matrix, standard
-from lhcml.evaluation.odds import MOST_TRAINING, Side, joined, log_odds, taken, without_signs
+from lhcml.evaluation.odds import Side, joined, log_odds, taken, without_signs
 from lhcml.evaluation.sample import Sample, common
 from lhcml.events.record import Events
 from lhcml.events.weighting import effective
 
 FEWEST_EVENTS, MANY_OBJECTS = 200, 10
+MOST_TRAINING = 120_000  # events of each side, for each fold
 UNMATCHED_SHARE, HIGHEST_AUC = 0.05, 0.985
 
 
@@ -82,7 +83,7 @@ def density_ratio(
     observables = standard(list(given.values()))
     observables |= {name: custom(name, function) for name, function in (functions or {}).items()}
     sides = [Side(_features(s, observables), s.weight, s.keys) for s in samples.values()]
-    scores = log_odds([without_signs(side, seed, most) for side in sides], seed, most)
+    scores = log_odds([without_signs(side, seed, most, quick=False) for side in sides], seed, most)
     judged = [taken(s, side.weight, MOST_TRAINING) for s, side in zip(scores, sides, strict=True)]
     area = auc(*joined(judged))[0]
     if area > HIGHEST_AUC:
