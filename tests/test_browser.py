@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 pytestmark = pytest.mark.browser
 TOKEN = "only-for-this-test"
 CELL = """
+import awkward as ak
 import lhcml
 from lhcml.studies import shipped
 
@@ -25,7 +26,10 @@ table = lhcml.resonance_table(lhcml.datasets.resonances()[::30])
 classifiers = lhcml.studies.compare_classifiers(table, ["logistic", "bdt"], workers=1)
 generated = lhcml.TwoFoldGPT().fit(tops, steps=10, progress=False).sample(3000)
 samples = {"Train": train, "JetGPT": model.sample(8000, replicas=4)}
+tagged = ak.with_field(tops, ak.where(tops.met.phi > 1, -999, tops.met.pt), "$x^_<b>$")
+tagged["<img src=x>"], tagged["pdgId"] = ["text"] * len(tops), 211 ** ak.num(tops.muons)
 widgets = {
+    "fields": lhcml.compare(tagged[::2], tagged[1::2]).explore(),
     "comparison": lhcml.compare(test, samples).explore(),
     "orders": shipped("orderings").explore(),
     "rows": shipped("permutrain").explore(),
@@ -125,6 +129,7 @@ def train_briefly(widget):
 
 
 ACTIONS = {
+    "fields": [choose("Observable", "pdgId"), choose("Observable", "$x^_<b>$")],
     "comparison": [
         choose("Observable", "dr_j1_j2"),
         choose("Jets", "5"),
@@ -170,6 +175,10 @@ def test_each_control_changes_the_one_picture(page, name, tmp_path):
         expect(pictures).to_have_count(number)
     expect(widget.locator('span[style*="#c00"]')).to_have_count(0)
     widget.screenshot(path=Path(os.environ.get("SCREENSHOTS", tmp_path), f"{name}.png"))
+
+
+def test_a_field_that_is_not_judged_is_named_as_text(page):
+    expect(page.locator(".test-fields").get_by_text("<img src=x> (it is text)")).to_be_visible()
 
 
 def test_the_loss_curve_is_drawn_in_place(page):

@@ -121,6 +121,8 @@ def test_a_broken_field_is_the_worst_observable(true, name):
     assert chi2.idxmax().startswith(name)
     assert comparison.significance["Generated"].idxmax().startswith(name)
     assert chi2.max() > 5
+    if name == "HLT_never":
+        assert list(comparison.histogram(name)["Test"].axes[0]) == ["0", "1"]
     if name in ("nCharged_j", "rho"):
         assert comparison.classifier("Generated").giveaways.index[0].startswith(name)
         assert comparison.summary["Generated"]["AUC"] > 0.56
@@ -170,7 +172,7 @@ def test_axes(honest, tmp_path):
         return honest.histogram(name)["x"].axes[0]
 
     assert list(axis("pdgId_j1")) == ["-211", "-11", "11", "22", "211", "2212"]
-    assert list(axis("HLT_jet")) == ["0", "1"]
+    assert axis("HLT_jet").centers.tolist() == [0, 1]
     assert axis("nCharged_j1").widths == pytest.approx(1)
     assert axis("nCharged_j1").edges % 1 == pytest.approx(0.5)
     for name, low, high in (("score_j1", 0, 0.9), ("width_j1", 0.72, 1.28), ("iso_j1", 0, 4.5e-6)):

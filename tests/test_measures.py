@@ -7,7 +7,7 @@ from helpers import regular
 from scipy import linalg
 
 import lhcml
-from lhcml.evaluation import distances, histograms
+from lhcml.evaluation import axes, distances, histograms
 from lhcml.evaluation.classifier_test import ClassifierTest
 from lhcml.evaluation.histograms import Values
 from lhcml.evaluation.odds import Side
@@ -224,7 +224,7 @@ def test_every_view_works_with_one_observable(mixed, only, observables, multipli
 
 def test_a_pair_mass_axis_shows_the_bulk_and_resolves_a_peak(three_jets, random):
     def axis(x):
-        return histograms.axis_for(Values.of(x, np.ones(len(x))), None, None, "", "pair mass")
+        return axes.axis_for(Values.of(x, np.ones(len(x))), None, None, "", "pair mass")
 
     peak = np.asarray(ak.sum(three_jets.muons[:5000], axis=1).mass)
     continuum = random.gamma(3, 35, 5000)

@@ -1,11 +1,10 @@
 """The widget behind `Comparison.explore`."""
 
-import html
 from typing import TYPE_CHECKING
 
 import ipywidgets as widgets
 
-from lhcml.display.panel import Panel, offer
+from lhcml.display.panel import Panel, as_text, offer
 from lhcml.display.style import StyledFigure
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ class Explorer(Panel):
         self.jets.disabled = comparison.multiplicities == [0]
         self.bins = widgets.IntSlider(40, 5, 120, description="Bins", continuous_update=False)
         self.log_scale = widgets.Checkbox(description="Log scale")
-        note = widgets.HTML(f"<small>{html.escape(comparison.note)}</small>")
+        note = widgets.HTML(as_text(comparison.note))
         super().__init__([self.observable, self.jets, self.bins, self.log_scale], [note])
 
     def draw(self) -> tuple[StyledFigure, None]:

@@ -25,6 +25,11 @@ def as_html(table: pd.DataFrame) -> str:
     return f'<div class="jp-RenderedHTMLCommon">{text}</div>'
 
 
+def as_text(text: str) -> str:
+    """A user's text, safe from being read as HTML or, between dollar signs, as a formula."""
+    return f'<code style="white-space:normal;background:none">{html.escape(text)}</code>'
+
+
 @contextmanager
 def errors_in(message: widgets.HTML) -> Iterator[None]:
     """Show what goes wrong in the widget: a callback's traceback would only reach a log."""

@@ -40,9 +40,9 @@ class ClassifierTest:
         """
         folds, trees = [copies.folds(side.key, 2) for side in sides], []
         for k in (0, 1):
-            # The held-out events' signs must not reach the trees either.
+            # The held-out events' signs must not reach the trees. A new seed gives new folds.
             seen = [
-                without_signs(Side(*(x[fold != k] for x in side)))
+                without_signs(Side(*(x[fold != k] for x in side)), seed=1)
                 for side, fold in zip(sides, folds, strict=True)
             ]
             table = joined([(side.x, side.weight) for side in seen])

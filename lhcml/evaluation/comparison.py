@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import hist
 import numpy as np
 
-from lhcml.evaluation import histograms
+from lhcml.evaluation import axes
 from lhcml.evaluation.histograms import Values
 from lhcml.evaluation.observables import Function, Observable, custom, standard, unused
 from lhcml.evaluation.sample import Sample, common
@@ -186,13 +186,11 @@ class Comparison(Scores):
             reference = Values.of(columns[self.reference], self.samples[self.reference].weight)
         if not len(reference.x):
             raise ValueError(f"no event of {self.reference} has a value of {name}")
-        axis = histograms.axis_for(
-            reference, bins, limits, name, definition.quantity, columns.values()
-        )
+        axis = axes.axis_for(reference, bins, limits, name, definition.quantity, columns.values())
         filled = {}
         for key, x in columns.items():
             sample = self.samples[key]
-            filled[key] = histograms.fill(axis, x, sample.weight, self.variances[key])
+            filled[key] = axes.fill(axis, x, sample.weight, self.variances[key])
             if "replica" in sample.events.fields:
                 with_replica_spread(
                     filled[key],
@@ -297,4 +295,4 @@ class Comparison(Scores):
 
     def _repr_html_(self) -> str:
         table = self.summary.to_html(float_format="{:.4g}".format, na_rep="")
-        return f'{table}<p class="tex2jax_ignore mathjax_ignore">{html.escape(self.note)}</p>'
+        return f"{table}<code>{html.escape(self.note)}</code>" if self.note else table

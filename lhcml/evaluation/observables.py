@@ -170,17 +170,21 @@ class _Catalogue:
         )
 
     def slots(self, names: Sequence[str], ranks: int) -> list[Slot]:
+        """The leading objects of these collections."""
         return [Slot(name, rank) for name in names for rank in range(min(self.most[name], ranks))]
 
     def label(self, *slots: Slot) -> str:
+        """Such as j1_j2."""
         return "_".join(_label(x, self.schema.collections[str(x.collection)]) for x in slots)
 
     def of(self, quantity: str, compute: Compute, *slots: Slot) -> Named:
+        """An observable of these objects."""
         symbols = list(filter(None, map(_symbol, slots)))
         symbol = ",".join(symbols) if len(symbols) == len(slots) else None
         return _named(quantity, self.label(*slots), symbol, compute, *slots)
 
     def pairs(self) -> Iterator[Named]:
+        """Those of the two leading leptons of a flavour."""
         for name in self.having("pt", "eta", "phi", among=LEPTONS):
             label, symbol = species(name).label * 2, " ".join([_SYMBOLS[name]] * 2)
             for quantity, own in (("pair mass", "mass"), ("pt", "pt"), ("rapidity", "rapidity")):
@@ -234,6 +238,7 @@ class _Catalogue:
                         yield _named(quantity, label, None, compute, slot)
 
     def missing_momentum(self, system: tuple[str, ...]) -> Iterator[Named]:
+        """Its balance with the `system`'s collections, and their scalar sums."""
         if not self.having("pt", among=["met"]):
             return
         if system and self.having("phi", among=["met"]):

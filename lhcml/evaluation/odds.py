@@ -164,7 +164,7 @@ def log_odds(sides: Sequence[Side], seed: int, most: int, quick: bool = False) -
     return [own @ [1, slope] + intercept for own in scores]
 
 
-def without_signs(side: Side, seed: int = 0, most: int = STUMP_EVENTS, quick: bool = True) -> Side:
+def without_signs(side: Side, seed: int, most: int = STUMP_EVENTS, quick: bool = True) -> Side:
     """Positive weights with the same density: |w| times the local excess of positive weight.
 
     This is the positive resampling of arXiv:2007.11586.

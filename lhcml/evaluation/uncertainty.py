@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from lhcml.evaluation.histograms import Values, bin_of, equal_bins
+from lhcml.evaluation.axes import bin_of
+from lhcml.evaluation.histograms import Values, equal_bins
 
 AMPLIFICATION_BINS, SMOOTHING = 20, (1, 2, 3, 2, 1)
 
