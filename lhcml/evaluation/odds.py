@@ -167,7 +167,7 @@ def log_odds(sides: Sequence[Side], seed: int, most: int, quick: bool = False) -
 def without_signs(side: Side, seed: int, most: int = STUMP_EVENTS, quick: bool = True) -> Side:
     """Positive weights with the same density: |w| times the local excess of positive weight.
 
-    This is the positive resampling of arXiv:2007.11586.
+    This is known as positive resampling.
     """
     negative = side.weight < 0
     if negative.sum() < FEWEST_NEGATIVE:
