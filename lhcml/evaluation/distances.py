@@ -147,7 +147,7 @@ def _mmd(a: Weighted, b: Weighted) -> tuple[float, float]:
         kernel += 1
         kernel *= kernel
         kernel *= kernel
-        return np.asarray(_grouped(p[1]) @ kernel @ _grouped(q[1]).T)
+        return np.asarray(_grouped(p[1]).astype(kernel.dtype) @ kernel @ _grouped(q[1]).T)
 
     across = products(a, b)
     return _squared_distance(
