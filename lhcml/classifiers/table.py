@@ -23,7 +23,8 @@ SAME_OBJECT = 0.1  # in ΔR; NanoAOD lists each lepton as a jet too
 CHUNK = 4096  # events are reconstructed at once, which stays in the cache
 
 
-def _cartesian(pt: np.ndarray, eta: np.ndarray, phi: np.ndarray, mass: Any) -> np.ndarray:
+def cartesian(pt: np.ndarray, eta: np.ndarray, phi: np.ndarray, mass: Any) -> np.ndarray:
+    """(E, px, py, pz), along the first axis."""
     pz = pt * np.sinh(eta)
     return np.stack([energy(pt, pz, mass), pt * np.cos(phi), pt * np.sin(phi), pz])
 
@@ -39,9 +40,9 @@ def features_of(events: Events, flavours: Sequence[str]) -> dict[str, np.ndarray
     jets = {f: record.padded(sorted_jets[f], top_pairs.CANDIDATES, np.nan) for f in KINEMATICS}
     tags = record.padded(sorted_jets["btag"], top_pairs.CANDIDATES)
     inputs = (
-        _cartesian(*lepton, 0.0),  # type: ignore[call-arg]
+        cartesian(*lepton, 0.0),  # type: ignore[call-arg]
         met * np.array([np.cos(met_phi), np.sin(met_phi)]),
-        _cartesian(*jets.values()),
+        cartesian(*jets.values()),
         tags,
     )
     parts = [

@@ -51,6 +51,7 @@ def histogram_figure(
     reference = next(iter(histograms))
     axis = histograms[reference].axes[0]
     edges, categories = axis.edges, isinstance(axis, hist.axis.StrCategory)
+    crowded = categories and len(axis) * max(len(str(x)) for x in axis) > 44
     densities = {}
     for key, histogram in histograms.items():
         scale = (histogram.values(flow=True).sum() or 1) * np.diff(edges)
@@ -66,7 +67,7 @@ def histogram_figure(
             "left": 0.15,
             "right": 0.96,
             "top": 0.95,
-            "bottom": 0.1,
+            "bottom": 0.16 if crowded else 0.1,
         }
         top, middle, bottom = figure.subplots(3, sharex=True, gridspec_kw=grid)
         for key, (value, error) in densities.items():
@@ -128,18 +129,14 @@ def histogram_figure(
         for axes, height in ((top, 1.0), (middle, 0.5), (bottom, 0.5)):
             axes.minorticks_off()
             axes.yaxis.set_label_coords(-0.135, height)
-            axes.xaxis.set_label_coords(1, -0.24)
+            axes.xaxis.set_label_coords(1, -0.65 if crowded else -0.24)
         bottom.xaxis.get_major_locator().set_params(nbins=7, integer=edges[1] - edges[0] >= 1)
         # The usual formatter's offset would lie on the label.
         bottom.xaxis.set_major_formatter(lambda x, _: f"{x:.7g}".replace("-", "−"))
         if categories:
-            crowded = len(axis) * max(map(len, axis)) > 44
             bottom.set_xticks(
                 axis.centers, list(axis), rotation=90 * crowded, size=12 - 4 * crowded
             )
-            if crowded:
-                top.get_gridspec().update(bottom=0.16)
-                bottom.xaxis.set_label_coords(1, -0.65)
         bottom.axhspan(DEVIATIONS[0], 1, color="0.93", zorder=0)
         label = f"${observable.symbol}$" if observable.symbol else plain(clipped(name, 60))
         bottom.set_xlabel(f"{label} [{observable.unit}]" if observable.unit else label)

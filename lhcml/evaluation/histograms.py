@@ -35,8 +35,11 @@ class Values(NamedTuple):
 
     def without(self, values: np.ndarray) -> "Values":
         """Without the events that have one of these few values."""
+        first, last = (np.searchsorted(self.x, values, side) for side in ("left", "right"))
+        if (first == last).all():
+            return self
         kept = ~np.isin(self.x, values)
-        return self if kept.all() else Values(self.x[kept], self.weight[kept], self.rows[kept])
+        return Values(self.x[kept], self.weight[kept], self.rows[kept])
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """The values that occur, and how often."""
@@ -65,8 +68,10 @@ class Values(NamedTuple):
 
     def sums(self, edges: np.ndarray, power: int = 1) -> np.ndarray:
         """Σ wᵖ / (Σ w)ᵖ up to the first edge, between the edges, and beyond the last."""
-        below = np.append(0, np.cumsum((self.weight / self.weight.sum()) ** power))
-        return np.diff(below[[0, *np.searchsorted(self.x, edges, "right"), -1]])
+        starts = np.append(0, np.searchsorted(self.x, edges, "right"))
+        filled, sums = np.diff(starts, append=len(self.x)) > 0, np.zeros(len(starts))
+        sums[filled] = np.add.reduceat(self.weight**power, starts[filled])
+        return sums / self.weight.sum() ** power
 
 
 def equal_bins(sample: Values, reference: Values, most: int) -> np.ndarray:

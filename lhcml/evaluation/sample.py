@@ -9,6 +9,7 @@ import awkward as ak
 import numpy as np
 import vector
 
+from lhcml.classifiers.table import cartesian
 from lhcml.evaluation import copies
 from lhcml.events import record
 from lhcml.events.record import Events
@@ -129,22 +130,22 @@ class Sample:
 
         return self._cached(gather, "column", slot, field) if field in KINEMATICS else gather()
 
-    def momenta(self, name: str) -> Any:
-        """All objects' four-momenta, with 0 for any coordinate that is not judged."""
-        fields, zeros = self.schema.lists[name].fields, np.zeros(self.count(name).sum())
-        return vector.array(
-            {x: self.flat(name, x) + zeros if x in fields else zeros for x in KINEMATICS}
-        ).to_xyzt()
-
     def system(self, names: tuple[str, ...], members: "Members | None" = None) -> Any:
-        """The summed four-momentum of some collections' objects: all, or the `members`."""
+        """The summed four-momentum of some collections' objects: all, or the `members`.
+
+        A coordinate that is not judged counts as 0.
+        """
 
         def total() -> Any:
             sums = np.zeros((4, len(self)))
             for name in names:
-                p, chosen = self.momenta(name), members(self, name) if members else 1
-                sums += [self.sum(name, chosen * part) for part in (p.px, p.py, p.pz, p.E)]
-            return vector.array(dict(zip(("px", "py", "pz", "E"), sums, strict=True)))
+                fields, zeros = self.schema.lists[name].fields, np.zeros(self.count(name).sum())
+                p = cartesian(
+                    *(self.flat(name, x) + zeros if x in fields else zeros for x in KINEMATICS)
+                )
+                chosen = members(self, name) if members else 1
+                sums += [self.sum(name, chosen * part) for part in p]
+            return vector.array(dict(zip(("E", "px", "py", "pz"), sums, strict=True)))
 
         return self._cached(total, "system", names, members)
 
