@@ -4,7 +4,7 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
-from helpers import any_final_state, changed
+from helpers import any_final_state, changed, regular
 from scipy import stats
 
 import lhcml
@@ -167,6 +167,16 @@ def test_chi2_of_a_bit_is_that_of_one_degree_of_freedom(share, sizes, random):
     assert np.nanmax(chi2) < stats.chi2.isf(1e-5, 1)
 
 
+def test_chi2_of_a_rare_bit_whose_weights_nearly_cancel(random):
+    """Both have a share of 0.5%, which the reference makes of 3% positive and 2.5% negative."""
+    chi2 = []
+    for _ in range(300):
+        draw, bit = random.random(1000), 1.0 * (random.random(10_000) < 0.005 / 0.95)
+        reference = Values.of(1.0 * (draw < 0.055), np.where(draw < 0.025, -1.0, 1.0))
+        chi2.append(histograms.chi2_per_bin(Values.of(bit, np.ones(10_000)), reference)[0])
+    assert np.mean(chi2) == pytest.approx(1, abs=0.25)
+
+
 def test_axes(honest, tmp_path):
     def axis(name):
         return honest.histogram(name)["x"].axes[0]
@@ -219,6 +229,16 @@ def test_fields_that_are_not_judged_are_named(true):
             lhcml.compare(reference, generated, only=asked)
     with pytest.raises(ValueError, match="no field to compare: x"), pytest.warns(match="x"):
         lhcml.compare(table(50, 0)[["x"]], table(50, 1)[["y"]])
+
+
+def test_the_order_of_a_balanced_pair_is_not_judged(random):
+    def pairs(charge):
+        pt, phi = 20 + random.exponential(30, (SIZE, 1)), random.uniform(-3, 0, (SIZE, 1))
+        eta, phi = random.normal(size=(SIZE, 2)), np.hstack([phi, phi + np.pi])
+        muons = regular(pt.repeat(2, 1), eta, phi, 0.1, charge=charge * np.array([1, -1]))
+        return record.make_events({"muons": muons})
+
+    assert lhcml.compare(pairs(1), pairs(-1)).significance["Generated"]["charge_l1"] < 3
 
 
 def test_a_plain_table_and_its_copies():

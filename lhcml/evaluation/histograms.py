@@ -93,7 +93,8 @@ def _bin_statistics(values: Values, edges: np.ndarray) -> list[np.ndarray]:
     """Each bin's events, share of Σw and of Σ|w|, variance, typical weight and its neighbours'."""
     events = np.diff([0, *np.searchsorted(values.x, edges, "right"), len(values.x)])
     share, squares = values.sums(edges), values.sums(edges, 2)
-    size = values._replace(weight=np.abs(values.weight)).sums(edges)
+    unsigned = values._replace(weight=np.abs(values.weight))
+    size = unsigned.sums(edges) * unsigned.weight.sum() / values.weight.sum()
     # The whole sample's small part serves bins whose neighbours are empty.
     near = [np.convolve(x, NEIGHBOURS)[2:-2] + 1e-6 * x.sum() for x in (squares, size)]
     variance = squares * (1 - 2 * share) + share**2 * squares.sum()
@@ -115,7 +116,9 @@ def chi2_per_bin(sample: Values, reference: Values) -> tuple[float, int]:
     )
     fewest = events.sum(0) * events.sum(1).min() / events.sum()  # expected of the smaller side
     typical, sparse = np.maximum(own, near), (fewest < FEW_EVENTS) | (events.min(0) < 3)
-    pooled = np.maximum(size[0] * typical[1] + size[1] * typical[0], typical.max(0) ** 2)
+    net = share.clip(0)
+    # Weights that cancel add to a side's variance, and not to the share that both have.
+    pooled = (net * typical[::-1] + (size - net) * typical).sum(0).clip(typical.max(0) ** 2)
     variance, scale = (np.where(sparse, pooled, x.sum(0)) for x in (variance, size * near))
     filled = events.any(0) & (scale > 0)
     if filled.sum() < 2:

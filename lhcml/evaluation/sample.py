@@ -100,14 +100,19 @@ class Sample:
         return order[np.where(rank < count, np.cumsum(count) - count + rank, -1)]
 
     def _falling_pt(self, name: str) -> np.ndarray:
-        """The objects' places in that order, then -1. Without a pT they keep their own."""
-        count = self.count(name)
-        order = np.arange(count.sum())
-        if "pt" in self.schema.lists[name].fields:
-            pt, first = self.flat(name, "pt"), np.repeat(np.cumsum(count) - count, count)
-            if np.any((pt[1:] > pt[:-1]) & (first[1:] == first[:-1])):
-                within = ak.argsort(ak.unflatten(pt, count), ascending=False, stable=True)
-                order = first + np.asarray(ak.flatten(within))
+        """The objects' places in that order, then -1. Without a pT they keep their own.
+
+        Parton-level pairs have equal pT, and files list them by charge or type. That convention is
+        no physics, so the last digits of |η| break ties.
+        """
+        count, fields = self.count(name), self.schema.lists[name].fields
+        order, event = np.arange(count.sum()), np.repeat(np.arange(len(self)), count)
+        if "pt" in fields:
+            pt, unsorted = self.flat(name, "pt").astype(np.float32), np.zeros(len(self), bool)
+            unsorted[event[1:][(pt[1:] >= pt[:-1]) & (event[1:] == event[:-1])]] = True
+            rows = np.flatnonzero(unsorted[event])
+            eta = self.flat(name, "eta")[rows] if "eta" in fields else np.zeros(len(rows))
+            order[rows] = rows[np.lexsort((np.abs(eta) * 997 % 1, -pt[rows], event[rows]))]
         return np.append(order, -1)
 
     def take(self, name: str | None, field: str, index: np.ndarray) -> np.ndarray:
