@@ -7,7 +7,8 @@ import awkward as ak
 import numpy as np
 
 import lhcml
-from lhcml.events.record import KINEMATICS, collections_of
+from lhcml.events.record import KINEMATICS
+from lhcml.events.schema import Schema
 from lhcml.simulation.pythia import simulated
 
 SIZES = {
@@ -29,7 +30,7 @@ def rounded(values: ak.Array, bits: int) -> ak.Array:
 for process in sys.argv[1:] or SIZES:
     events = lhcml.simulate(process, events=SIZES[process], seed=1)
     bits = 24 if process == "zjets" else 13  # far finer than the detector's resolution
-    for name in collections_of(events):
+    for name in Schema.of(events).lists:
         for field in KINEMATICS if name == "jets" else KINEMATICS[:3]:
             events[name, field] = rounded(events[name, field], bits)
     if process == "zjets":

@@ -266,6 +266,8 @@ def compare(
     samples |= {path: lhcml.read(path) for path in files}
     comparison = lhcml.compare(read(reference), samples).select(jets)
     print(comparison.table.to_string(float_format="{:.6g}".format, na_rep=""))
+    if comparison.note:
+        print(comparison.note)
     if histograms:
         comparison.write(histograms)
     if plots:

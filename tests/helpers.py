@@ -8,6 +8,7 @@ from scipy import stats
 import lhcml
 from lhcml.events import record
 from lhcml.events.kinematics import wrap
+from lhcml.events.schema import species
 
 
 def objects(rows, **extra):
@@ -34,9 +35,7 @@ def any_final_state(size, seed=0):
             "pt": 20 + random.exponential(40, n),
             "eta": random.uniform(-2.5, 2.5, n),
             "phi": random.uniform(-np.pi, np.pi, n),
-            "mass": random.gamma(4, 2, n)
-            if name == "jets"
-            else np.full(n, record.LEPTON_MASS.get(name, 0.0)),
+            "mass": random.gamma(4, 2, n) if name == "jets" else np.full(n, species(name).mass),
         }
         if name == "jets":
             columns["btag"] = random.random(n) < 0.3
@@ -71,7 +70,9 @@ def with_everything(size, seed=0):
     for name, values in fields.items():
         events["jets", name] = ak.unflatten(values, counts)
     hard = events.jets[events.jets.pt > 70][:, :1]
-    four = [events[name][list(record.KINEMATICS)] for name in ("muons", "electrons", "photons", "jets")]
+    four = [
+        events[name][list(record.KINEMATICS)] for name in ("muons", "electrons", "photons", "jets")
+    ]
     every = ak.with_name(ak.concatenate(four, axis=1), "Momentum4D")
     axis, near = ak.unzip(ak.cartesian([hard, every], nested=True))
     summed = ak.flatten(ak.sum(near[axis.deltaR(near) < 0.8], axis=2))

@@ -7,8 +7,8 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import lhcml
+from lhcml.classifiers.metrics import auc
 from lhcml.evaluation import distances, histograms
-from lhcml.evaluation.classifier_test import auc
 from lhcml.evaluation.histograms import Values
 
 SIZE = 12_000
@@ -135,7 +135,7 @@ def test_errors_match_the_spread_over_repeats_with_negative_weights(random):
         chi2.append(
             histograms.chi2_per_bin(
                 Values.of(x[:2000], weight[:2000]), Values.of(x[2000:], weight[2000:])
-            )
+            )[0]
         )
     assert np.std(areas, axis=0)[0] == pytest.approx(np.mean(areas, axis=0)[1], rel=0.15)
     assert np.mean(chi2) == pytest.approx(1, abs=0.1)
@@ -203,7 +203,6 @@ def test_bad_input(mixed):
     comparison = lhcml.compare(mixed, mixed)
     cases = [
         (lambda: lhcml.compare(mixed, {"empty": mixed[:0]}), "empty: there are no events"),
-        (lambda: lhcml.compare(mixed, {"bare": mixed[["muons"]]}), "bare has no jets"),
         (lambda: lhcml.compare(mixed, {}), "at least one sample"),
         (lambda: comparison.plot("m_mumu"), "unknown observable 'm_mumu'.*m_ll"),
         (lambda: comparison.plot("m_ll", jets=5), "not every sample has events with 5 jets"),

@@ -55,8 +55,8 @@ def test_it_generalises_where_a_table_of_twelve_collections_could_not(random):
     each_seen = np.all([np.isin(x, y) for x, y in zip(unseen, train, strict=True)], 0)
     difference = exact - model.log_prob(torch.tensor(unseen))
     assert np.array_equal(np.isfinite(difference), each_seen)
-    assert 0 < difference[each_seen].mean() < 0.06  # independent counts would lose 0.35
-    assert len(model.weights) < 40
+    assert 0 < difference[each_seen].mean() < 0.04
+    assert len(model.weights) < 20
 
 
 def test_a_selection_on_counts_holds_but_leaves_other_combinations_a_probability(random):

@@ -1,8 +1,7 @@
-"""Weighted histograms, and the tests that look at one observable at a time."""
+"""The tests that look at one observable at a time: χ², tails and the Wasserstein distance."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import hist
 import numpy as np
 
 from lhcml.events.weighting import effective
@@ -10,8 +9,7 @@ from lhcml.events.weighting import effective
 CHI2_BINS, EVENTS_PER_BIN, NEIGHBOURS = 40, 25, (1, 2, 0, 2, 1)
 TAIL_SHARE, NEAR_TAIL_SHARE = 1e-3, 2e-2
 REPLICAS = 8
-BINS, MOST_BINS, CROWDED_BIN = 40, 160, 0.2
-PEAK_WINDOW, BULK = 0.2, 0.96
+FEW_EVENTS, SENTINEL_SHARE = 20, 1e-3
 
 
 class Values(NamedTuple):
@@ -35,6 +33,28 @@ class Values(NamedTuple):
         kept = factor[self.rows] != 0
         return Values(self.x[kept], (self.weight * factor[self.rows])[kept], self.rows[kept])
 
+    def without(self, values: np.ndarray) -> "Values":
+        """Without the events that have one of these few values."""
+        first, last = (np.searchsorted(self.x, values, side) for side in ("left", "right"))
+        if (first == last).all():
+            return self
+        kept = ~np.isin(self.x, values)
+        return Values(self.x[kept], self.weight[kept], self.rows[kept])
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values that occur, and how often."""
+        first = np.flatnonzero(np.append(len(self.x) > 0, self.x[1:] != self.x[:-1]))
+        return self.x[first], np.diff(np.append(first, len(self.x)))
+
+    def sentinels(self) -> np.ndarray:
+        """Values that stand for no number: any repeated far from the others, as -999 is, and ∞."""
+        values, counts = self.without(np.array([np.inf])).distinct()
+        if len(values) < 5:
+            return np.array([np.inf])
+        low, high = values[[end := max(len(values) // 20, 1), -1 - end]]
+        far = (values < 2 * low - high) | (values > 2 * high - low)
+        return np.append(values[far & (counts >= max(3, SENTINEL_SHARE * len(self.x)))], np.inf)
+
     def effective(self) -> float:
         """The number of unweighted events that would be as precise."""
         return effective(self.weight)
@@ -48,36 +68,64 @@ class Values(NamedTuple):
 
     def sums(self, edges: np.ndarray, power: int = 1) -> np.ndarray:
         """Σ wᵖ / (Σ w)ᵖ up to the first edge, between the edges, and beyond the last."""
-        below = np.append(0, np.cumsum((self.weight / self.weight.sum()) ** power))
-        return np.diff(below[[0, *np.searchsorted(self.x, edges, "right"), -1]])
+        starts = np.append(0, np.searchsorted(self.x, edges, "right"))
+        filled, sums = np.diff(starts, append=len(self.x)) > 0, np.zeros(len(starts))
+        sums[filled] = np.add.reduceat(self.weight**power, starts[filled])
+        return sums / self.weight.sum() ** power
 
 
-def _bin_variances(values: Values, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The variance of each bin's share: from its own weights, and from its neighbours' weights."""
+def equal_bins(sample: Values, reference: Values, most: int) -> np.ndarray:
+    """The edges of bins of equal reference weight, if both sides have the events for two.
+
+    Point masses, sentinels and the values of a category each get a bin of their own.
+    """
+    bins = int(min(most, min(sample.effective(), reference.effective()) / EVENTS_PER_BIN))
+    if bins < 2:
+        return np.zeros(0)
+    edges, points = reference.quantiles(np.arange(1, bins) / bins), reference.distinct()[0]
+    if len(points) > most:
+        points = edges[1:][edges[1:] == edges[:-1]]
+    points = np.append(points, reference.sentinels())
+    return np.unique([*edges, *points, *np.nextafter(points, -np.inf)])
+
+
+def _bin_statistics(values: Values, edges: np.ndarray) -> list[np.ndarray]:
+    """Each bin's events, share of Σw and of Σ|w|, variance, typical weight and its neighbours'."""
+    events = np.diff([0, *np.searchsorted(values.x, edges, "right"), len(values.x)])
     share, squares = values.sums(edges), values.sums(edges, 2)
-    size = values._replace(weight=np.abs(values.weight)).sums(edges)
+    unsigned = values._replace(weight=np.abs(values.weight))
+    size = unsigned.sums(edges) * unsigned.weight.sum() / values.weight.sum()
     # The whole sample's small part serves bins whose neighbours are empty.
     near = [np.convolve(x, NEIGHBOURS)[2:-2] + 1e-6 * x.sum() for x in (squares, size)]
-    return squares * (1 - 2 * share) + share**2 * squares.sum(), size * near[0] / near[1]
+    variance = squares * (1 - 2 * share) + share**2 * squares.sum()
+    return [events, share, size, variance, squares / size.clip(1e-300), near[0] / near[1]]
 
 
-def chi2_per_bin(sample: Values, reference: Values) -> float:
-    """The two-sample χ² over its expectation, in bins of equal reference weight.
+def chi2_per_bin(sample: Values, reference: Values) -> tuple[float, int]:
+    """The two-sample χ² over its expectation, in `equal_bins`, and its degrees of freedom.
 
     A bin that happens to lack heavy events has too small a sum and too small a Σw², so dividing one
-    by the other would give too much. Its neighbours' weights therefore set its scale.
+    by the other would give too much. Its neighbours' weights therefore set its scale. Where a side
+    has hardly any events, the variance comes from both sides' pooled share.
     """
-    bins = int(min(CHI2_BINS, min(sample.effective(), reference.effective()) / EVENTS_PER_BIN))
-    if bins < 2:
-        return np.nan
-    edges = np.unique(reference.quantiles(np.linspace(0, 1, bins + 1)[1:-1]))
-    variance, scale = np.add(_bin_variances(sample, edges), _bin_variances(reference, edges))
-    filled = scale > 0
+    edges = equal_bins(sample, reference, CHI2_BINS)
+    if not len(edges):
+        return np.nan, 0
+    events, share, size, variance, own, near = np.stack(
+        [_bin_statistics(side, edges) for side in (sample, reference)], 1
+    )
+    fewest = events.sum(0) * events.sum(1).min() / events.sum()  # expected of the smaller side
+    typical, sparse = np.maximum(own, near), (fewest < FEW_EVENTS) | (events.min(0) < 3)
+    net = share.clip(0)
+    # Weights that cancel add to a side's variance, and not to the share that both have.
+    pooled = (net * typical[::-1] + (size - net) * typical).sum(0).clip(typical.max(0) ** 2)
+    variance, scale = (np.where(sparse, pooled, x.sum(0)) for x in (variance, size * near))
+    filled = events.any(0) & (scale > 0)
     if filled.sum() < 2:
-        return np.nan
-    squares = (sample.sums(edges) - reference.sums(edges)) ** 2
+        return np.nan, 0
+    squares = (share[0] - share[1]) ** 2
     observed, expected = (np.sum(x[filled] / scale[filled]) for x in (squares, variance))
-    return float(observed / max(expected, 1e-12))
+    return float(observed / max(expected, 1e-12)), int(filled.sum()) - 1
 
 
 def _variance_per_share(values: Values, in_tail: slice, near_tail: slice) -> float:
@@ -138,55 +186,3 @@ def wasserstein(sample: Values, reference: Values) -> tuple[float, float, float]
         float(np.std(np.abs(replicas) @ steps, ddof=1)),
         float(np.mean(np.abs(replicas - seen) @ steps)),
     )
-
-
-def _around_peak(reference: Values, low: float, high: float) -> tuple[int, float, float]:
-    """Bins and limits for a pair's mass.
-
-    Where most pairs lie in a peak, the limits close in on it as far as they still hold the bulk. A
-    peak that then falls into a few bins gets more.
-    """
-    window = reference.quantiles(np.array([0.5])) * [1 - PEAK_WINDOW, 1 + PEAK_WINDOW]
-    if reference.sums(window)[1] > 0.5:
-        starts = np.linspace(0, 1 - BULK, 21)
-        ends = reference.quantiles(np.array([starts, starts + BULK]))
-        first, last = ends[:, np.argmin(ends[1] - ends[0])]
-        low, high = max(low, min(first, window[0])), min(high, max(last, window[1]))
-    bins = BINS
-    while bins < MOST_BINS and reference.sums(np.linspace(low, high, bins + 1)).max() > CROWDED_BIN:
-        bins *= 2
-    return bins, low, high
-
-
-def axis_for(
-    reference: Values, bins: int | None, limits: tuple[float, float] | None, name: str
-) -> hist.axis.Regular:
-    """Equal bins over the reference's bulk, or one bin for each value of a count."""
-    x, usual = reference.x, BINS
-    if limits is None and x[-1] - x[0] <= (bins or BINS) and (x == x.round()).all():
-        bins, limits = int(x[-1] - x[0]) + 1, (x[0] - 0.5, x[-1] + 0.5)
-    elif limits is None:
-        low, high = reference.quantiles(np.array([0.005, 0.995]))
-        near = 0.1 * (high - low)
-        # An end within reach is a cut or the end of a range, and stays in view.
-        low, high = x[0] if low - x[0] < near else low, x[-1] if x[-1] - high < near else high
-        if name.startswith("dr_") and 0 < low < 1:
-            low = 0.0
-        elif name in ("m_ll", "m_ee"):
-            usual, low, high = _around_peak(reference, low, high)
-        # A bin leaves out its upper edge, and finding a value's bin rounds.
-        limits = (low, high + 1e-9 * (high - low) if high > low else low + 1)
-    return hist.axis.Regular(bins or usual, *limits, name="x", label=name)
-
-
-def fill(
-    axis: hist.axis.Regular, x: np.ndarray, weight: np.ndarray, variance: np.ndarray
-) -> hist.Hist[Any]:
-    """A histogram with flow bins; events without the observable are not in it."""
-    has = ~np.isnan(x)
-    histogram = hist.Hist(axis, storage=hist.storage.Weight())
-    index = np.asarray(axis.index(x[has])) + 1
-    histogram[...] = np.stack(
-        [np.bincount(index, w[has], axis.size + 2) for w in (weight, variance)], -1
-    )
-    return histogram

@@ -16,29 +16,9 @@ vector.register_awkward()
 
 Events: TypeAlias = ak.Array
 
-LEPTON_MASS = {"muons": 0.1056583755, "electrons": 0.00051099895}
-COLLECTIONS = ("muons", "electrons", "photons", "jets")
 OTHERS = "others"  # an LHE file's visible particles that fit no collection, with their `pdgId`
-# What an object is called in channel and observable names: pt_j1, dr_l1_l2, eta_a1.
-LETTER = {"muons": "l", "electrons": "e", "photons": "a", "jets": "j"}
 # The other names that `vector` takes for coordinates. A field of such a name gets the ending RAW.
-RESERVED = (
-    "x",
-    "y",
-    "z",
-    "t",
-    "px",
-    "py",
-    "pz",
-    "rho",
-    "theta",
-    "tau",
-    "E",
-    "e",
-    "energy",
-    "M",
-    "m",
-)
+RESERVED = (*"xyztEeMm", "px", "py", "pz", "rho", "theta", "tau", "energy")
 RAW = "_raw"
 FLOAT32 = "float32"  # in `attrs`: the float64 fields that the events' file held in float32
 
@@ -127,11 +107,6 @@ def make_events(fields: Mapping[str, Any], attrs: Mapping[str, Any] | None = Non
     size = len(next(iter(fields.values())))
     weight = np.asarray(fields["weight"], np.float64) if "weight" in fields else np.ones(size)
     return ak.Array(ak.zip({**fields, "weight": weight}, depth_limit=1), attrs=dict(attrs or {}))
-
-
-def collections_of(events: Events) -> list[str]:
-    """The object collections that the events have."""
-    return [name for name in COLLECTIONS if name in events.fields]
 
 
 def weights(events: Events) -> np.ndarray:

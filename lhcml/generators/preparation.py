@@ -10,12 +10,13 @@ from lhcml.events import record
 from lhcml.events.oversampling import variances
 from lhcml.events.population import Population
 from lhcml.events.record import Events
+from lhcml.events.schema import STANDARD
 from lhcml.events.weighting import require_spread
 from lhcml.generators.configuration import Configuration
 from lhcml.generators.fitted import Fitted
 from lhcml.generators.refitting import continued
 from lhcml.phasespace.counts import CountModel, levelled
-from lhcml.phasespace.layout import Layout
+from lhcml.phasespace.layout import Layout, padding
 from lhcml.phasespace.objects import content_of
 from lhcml.phasespace.physical import PhysicalSpace, PlainSpace
 from lhcml.phasespace.slots import SlotSpace
@@ -38,6 +39,12 @@ def new_space(events: Events, configuration: Configuration) -> Space:
     layout = Layout.of(events, configuration.fields)
     if not layout.slots:
         raise ValueError(f"the events hold nothing to learn: their fields are {events.fields}")
+    for own in (own for name, own in layout.schema.collections.items() if name in STANDARD):
+        for field, bad in padding(events, own).items():
+            raise ValueError(
+                f"{own.name}.{field} has {len(bad)} values such as {bad[0]:g}, which no object can "
+                "have: remove the padding"
+            )
     kind = SPACES[configuration.preset.coordinates]
     return kind.fitted(events, layout, configuration.cuts, configuration.resonances)
 

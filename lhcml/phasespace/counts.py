@@ -230,13 +230,15 @@ def _best_split(
     for row in varying:
         lower = np.bincount(counts[row], weight).cumsum()[:-1]
         excess = np.zeros((len(counts), len(lower)))
+        # χ² exceeds k + 2 √(k x) + 2 x with a probability below exp(-x) (Laurent and Massart).
+        tests = np.log(len(varying) ** 2 * len(lower))
         for other in (other for other in varying if other != row):
             below = _table(counts[row], counts[other], events, counts[other].max() + 1).cumsum(0)
             sides = np.stack([below[:-1], below[-1] - below[:-1]]).clip(1e-12)
             expected = sides.sum(2, keepdims=True) * below[-1].clip(1e-12) / events.sum()
             freedom = np.count_nonzero(below[-1]) - 1
             g = 2 * (sides * np.log(sides / expected.clip(1e-12))).sum((0, 2))
-            excess[other] = (g - freedom - 3 * np.sqrt(2 * freedom) - 3).clip(0)
+            excess[other] = (g - freedom - 2 * np.sqrt(freedom * tests) - 2 * tests).clip(0)
         excess *= (lower > 0) & (lower < (1 - 1e-12) * weight.sum())  # both sides need weight
         most = int(excess.sum(0).argmax())
         changed = [row, *np.flatnonzero(excess[:, most]).tolist()]

@@ -14,7 +14,6 @@ from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.events.schema import (
     KINEMATICS,
-    STANDARD,
     Collection,
     Column,
     Schema,
@@ -161,22 +160,20 @@ def chosen(events: Events, fields: Sequence[str] | None) -> list[Column]:
     return [column for column in schema.columns() if column in named]
 
 
+def padding(events: Events, own: Collection) -> dict[str, ak.Array]:
+    """By kinematic field, the values that no object can have."""
+    found = {}
+    for field in (field for field in own.kinematics if field != "mass"):
+        x = events[own.name][field]
+        bad = abs(x) > FARTHEST_ETA if field != "pt" else x < 0 if own.single else x <= 0
+        found |= {field: ak.ravel(x[bad])} if ak.any(bad) else {}
+    return found
+
+
 def _kinematics(events: Events, own: Collection) -> list[str]:
     """The fields that place a collection's objects. With padding among them, none does."""
     fields = [x for x in own.kinematics if not own.single or x in ("pt", "phi")]
-    if not fields or (own.single and "phi" not in fields):
-        return []
-    pt = events[own.name]["pt"]
-    padding = {"pt": pt < 0 if own.single else pt <= 0}
-    padding |= {x: abs(events[own.name][x]) > FARTHEST_ETA for x in ("eta", "phi") if x in fields}
-    for field, bad in padding.items():
-        if ak.any(bad) and own.name in STANDARD:
-            example = ak.ravel(events[own.name][field][bad])[0]
-            raise ValueError(
-                f"{own.name}.{field} has {ak.sum(bad)} values such as {example:g}, which no "
-                "object can have: remove the padding"
-            )
-    return [] if any(map(ak.any, padding.values())) else fields
+    return [] if padding(events, own) or (own.single and "phi" not in fields) else fields
 
 
 def roles_of(events: Events) -> list[int]:
