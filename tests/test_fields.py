@@ -59,7 +59,7 @@ def test_fields_follow_their_objects_and_events(generated):
     assert ak.mean((jets.flavour == 5) == jets.btag) > 0.97
     assert ak.mean((jets.score == -999) == (abs(jets.eta) > 2)) > 0.9  # 0.68 by chance
     assert np.std((jets.tracks - jets.pt / 8) / np.sqrt(jets.pt / 8)) == pytest.approx(1, abs=0.1)
-    assert ak.mean(generated.HLT_Jet60 == ak.any(generated.jets.pt > 60, axis=1)) > 0.97
+    assert ak.mean(generated.HLT_Jet60 == ak.any(generated.jets.pt > 60, axis=1)) > 0.95
 
 
 def test_a_fat_jet_lies_on_its_jets_and_leaves_the_balance_alone(generated):

@@ -15,6 +15,7 @@ from helpers import assert_same
 
 import lhcml
 from lhcml import cli
+from lhcml.generators import acceptance
 
 RANKS = """
 import json, sys, torch, lhcml
@@ -184,9 +185,9 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_dies(model, tmp_p
         paths = lhcml.sample_to_files(
             dying, 1000, tmp_path / "z.root", files=3, seed=1, executor=executor
         )
-        rough = {k: x for k, x in vars(density).items() if k.endswith("ACCEPTANCE_EVENTS")}
+        rough = {k: x for k, x in vars(acceptance).items() if k.startswith("EVENTS")}
         client.wait_for_workers(2)
-        client.run(lambda: vars(density).update(rough))
+        client.run(lambda: vars(acceptance).update(rough))
         study = lhcml.studies.run(
             "orderings",
             lhcml.datasets.zjets(3)[:300],

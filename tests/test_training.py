@@ -6,12 +6,15 @@ import lhcml
 from lhcml.training import devices
 from lhcml.training.batches import Batches, Data
 from lhcml.training.loop import History, Recipe, Training
+from lhcml.training.modules import Module
 from lhcml.training.schedule import Budget
 
 RECIPE = Recipe(rate=0.05, batch=64, gpu_batch=64, decay_epochs=1e6)
 
 
-class Regression(nn.Module):
+class Regression(Module):
+    matrices = ("weight",)
+
     def __init__(self, inputs):
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(1, inputs))

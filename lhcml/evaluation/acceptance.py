@@ -9,7 +9,7 @@ from lhcml.evaluation import copies
 from lhcml.evaluation.sample import Sample
 from lhcml.events import record
 from lhcml.events.record import Events
-from lhcml.phasespace.cuts import Cuts, CutsArgument
+from lhcml.phasespace.cuts import Cuts, CutsArgument, quantities
 from lhcml.phasespace.layout import Layout
 from lhcml.phasespace.objects import Objects
 
@@ -45,7 +45,8 @@ def acceptance(
     layout = Layout.of(ak.concatenate(list(events.values())))
     new = [events[k][~copies.among(samples[k].keys, samples[true[0]].keys)] for k in true[1:]]
     objects = Objects.of(ak.concatenate([events[true[0]], *new]), layout)
-    cuts = Cuts.infer(objects, layout, {"energy": None, **(given or {})})
+    unbounded = {"energy": None} if "energy" in quantities(layout) else {}
+    cuts = Cuts.infer(objects, layout, {**unbounded, **(given or {})})
     outside = {k: ~cuts.passes(Objects.of(x, layout), layout).numpy() for k, x in events.items()}
     return cuts, {
         k: float(np.average(x, weights=abs(samples[k].weight))) for k, x in outside.items()

@@ -5,8 +5,9 @@ for as long as that separates the other counts. Within each leaf, or class, coun
 
     P(content) = Σ_c P(c, jets) ∏_k P(n_k | c)
 
-Leaves that no split has told apart in some count share its distribution. One last class has the marginals of all events, and the weight of a hundredth of an event. It gives
-every combination of counts that were each seen a probability.
+Leaves that no split has told apart in some count share its distribution. One last class has
+the marginals of all events, and the weight of a hundredth of an event. It gives every combination
+of counts that were each seen a probability.
 """
 
 from collections.abc import Mapping

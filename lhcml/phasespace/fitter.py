@@ -71,8 +71,7 @@ class Fitter(Tape):
         fitted: dict[int, tuple[Head, QuantileMap | None]] = {}
         for steps in groups.values():
             head = _head(steps)
-            pooled = steps[0].atoms is not None  # as fields are
-            for _, group in itertools.groupby(steps, lambda x: pooled or _spline_group(x.rank)):
+            for _, group in itertools.groupby(steps, _spline_group):
                 part = list(group)
                 spline = _spline(part, head, linear) if head.kind == "continuous" else None
                 fitted |= {id(step): (head, spline) for step in part}
@@ -86,8 +85,9 @@ class Fitter(Tape):
         return list(channels.values())
 
 
-def _spline_group(rank: int) -> int:
-    """The kinematics of the leading objects have a spline each, and then those of 2, 4, 8..."""
+def _spline_group(step: _Step) -> int:
+    """A field has one spline. Kinematics have one for each leading object, then for 2, 4, 8..."""
+    rank = step.rank if step.atoms is None else 0
     return rank if rank < OWN_SPLINES else OWN_SPLINES + (rank - OWN_SPLINES + 2).bit_length()
 
 

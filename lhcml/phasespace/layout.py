@@ -162,7 +162,7 @@ def chosen(events: Events, fields: Sequence[str] | None) -> list[Column]:
 
 def padding(events: Events, own: Collection) -> dict[str, ak.Array]:
     """By kinematic field, the values that no object can have."""
-    found = {}
+    found: dict[str, ak.Array] = {}
     for field in (field for field in own.kinematics if field != "mass"):
         x = events[own.name][field]
         bad = abs(x) > FARTHEST_ETA if field != "pt" else x < 0 if own.single else x <= 0
