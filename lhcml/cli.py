@@ -44,9 +44,7 @@ Extra = Annotated[
 ]
 Collections = Annotated[
     list[str] | None,
-    typer.Option(
-        "--collection", help="A further collection, such as FatJet; repeat it for several."
-    ),
+    typer.Option(help="A further collection, such as FatJet; repeat it for several."),
 ]
 Branches = Annotated[
     str | None, typer.Option(help="""The mapping of lhcml.read, as in "{'muons': ['1', '2']}".""")
@@ -140,6 +138,10 @@ def train(
     collections: Collections = None,
     branches: Branches = None,
     unit: Unit = None,
+    fields: Annotated[
+        list[str] | None,
+        typer.Option(help="Generate only this field or pattern; repeat it for several."),
+    ] = None,
     seed: int = 0,
     device: Device = None,
 ) -> None:
@@ -155,7 +157,7 @@ def train(
     from lhcml.training import ranks
 
     require_writable(output, MODEL)
-    generator = _untrained(model, preset, order, bayesian, device)
+    generator = _untrained(model, order, bayesian, preset=preset, device=device, fields=fields)
     if files == ["zjets"]:
         events = lhcml.datasets.zjets(jets or lhcml.datasets.MULTIPLICITIES)
     elif files in (["ttbar"], ["stop"]):
@@ -182,19 +184,17 @@ def train(
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _untrained(
-    kind: str, preset: str, order: str | None, bayesian: bool, device: str | None
-) -> Any:
+def _untrained(kind: str, order: str | None, bayesian: bool, **options: Any) -> Any:
     if kind == "jetgpt":
         listed = order.split(",") if order and "," in order else order
         chosen = lhcml.Permutrain() if order == "permutrain" else listed
-        return lhcml.JetGPT(preset, chosen, device=device, bayesian=bayesian)
+        return lhcml.JetGPT(order=chosen, bayesian=bayesian, **options)
     others = {"twofold": "TwoFoldGPT", "beta-vae": "BetaVAE", "alpha-vae": "AlphaVAE"}
     if kind not in others:
         raise ValueError(f"unknown model {kind!r}; the models are jetgpt, {', '.join(others)}")
     if order or bayesian:
         raise ValueError("--order and --bayesian are for jetgpt only")
-    return getattr(lhcml, others[kind])(preset=preset, device=device)
+    return getattr(lhcml, others[kind])(**options)
 
 
 @app.command()

@@ -142,4 +142,4 @@ def test_options_for_reading(tmp_path, monkeypatch):
     lhcml.write(ak.Array({"muons": muons}), "ours.root")
     assert "ours.root" in run("compare", "table.parquet", "ours.root", *options)
     with pytest.raises(ValueError, match="no collection 'Tau'"):
-        run("compare", "table.parquet", "ours.root", *options, "--collection", "Tau")
+        run("compare", "table.parquet", "ours.root", *options, "--collections", "Tau")

@@ -1,13 +1,14 @@
 """The examples in the docs run, at a small budget, and the API reference is up to date."""
 
 import doctest
+import importlib
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
-from lhcml.studies import thesis
+import lhcml
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "guide.md"]
@@ -39,4 +40,9 @@ def test_the_api_reference_follows_the_docstrings():
 
 
 def test_doctests():
-    assert doctest.testmod(thesis) == (0, 1)
+    package = Path(lhcml.__file__).parent
+    paths = [path for path in package.rglob("*.py") if ">>> " in path.read_text(encoding="utf-8")]
+    assert len(paths) > 3
+    for path in paths:
+        name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        assert doctest.testmod(importlib.import_module(name)).failed == 0, name

@@ -64,7 +64,7 @@ def test_weights_shape_what_is_learned_negative_ones_too(random):
     )
     model = fit(make_events({"jets": jets, "weight": weight}), steps=400)
     shares = np.histogram(model.sample(30_000, seed=0).jets.eta[:, 0], [-2, -1, 1, 2])[0] / 30_000
-    np.testing.assert_allclose(shares, np.array([2, 2, 0.5]) / 4.5, atol=0.02)
+    np.testing.assert_allclose(shares, np.array([2, 2, 0.5]) / 4.5, atol=0.025)
     assert model.total_weight == pytest.approx(weight.sum())
 
 

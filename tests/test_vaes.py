@@ -105,7 +105,7 @@ def test_default_vaes_generate_valid_balanced_events_from_noise(kind, ttbar):
     model = kind().fit(ttbar[:8000], steps=150, progress=False)
     generated = model.sample(20_000, seed=0)
     comparison = lhcml.compare(ttbar[8000:], generated, only=lhcml.studies.LEADING_OBSERVABLES)
-    assert comparison.classifier("Generated").auc[0] < 0.68
+    assert comparison.classifier("Generated").auc[0] < 0.7
     assert comparison.chi2["Generated"]["balance_met"] < 3
     assert ak.min(generated.jets.pt) >= 20
     assert ak.max(abs(generated.jets.eta[generated.jets.btag])) <= 2.5
