@@ -44,7 +44,7 @@ Extra = Annotated[
 ]
 Collections = Annotated[
     list[str] | None,
-    typer.Option(help="A further collection, such as FatJet; repeat it for several."),
+    typer.Option(help="A collection such as FatJet; repeat it for several."),
 ]
 Branches = Annotated[
     str | None, typer.Option(help="""The mapping of lhcml.read, as in "{'muons': ['1', '2']}".""")
@@ -140,7 +140,7 @@ def train(
     unit: Unit = None,
     fields: Annotated[
         list[str] | None,
-        typer.Option(help="Generate only this field or pattern; repeat it for several."),
+        typer.Option(help="A field to generate, or a pattern; by default all."),
     ] = None,
     seed: int = 0,
     device: Device = None,

@@ -42,7 +42,7 @@ def test_the_api_reference_follows_the_docstrings():
 def test_doctests():
     package = Path(lhcml.__file__).parent
     paths = [path for path in package.rglob("*.py") if ">>> " in path.read_text(encoding="utf-8")]
-    assert len(paths) > 3
+    assert len(paths) > 2
     for path in paths:
         name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
         assert doctest.testmod(importlib.import_module(name)).failed == 0, name

@@ -63,6 +63,10 @@ class Heads(Module):
         x, gain = self.hidden(x, pool, steps, cache), self.gain[steps]
         return torch.baddbmm(self.output_bias[steps] * gain, self.output_weight[steps] * gain, x)
 
+    def summarised(self, pool: Tensor, factor: Tensor) -> Tensor:
+        """What the next particle and all later ones are told of these: (particles, 2 × width)."""
+        return self.summary((pool[: self.values] * factor).T)
+
     @abstractmethod
     def hidden(self, x: Tensor, pool: Tensor, steps: slice, cache: Tensor | None) -> Tensor:
         """The last layer's input: (steps, width, particles)."""

@@ -6,7 +6,7 @@ and the step's context. Tensors have the events last, so that sums over a mixtur
 """
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,13 +22,24 @@ FOLLOWING = 4  # a particle is told how many of its collection follow, up to thi
 TOKEN_CHANNELS = 24  # a particle with more takes several tokens
 
 
+class Particles(NamedTuple):
+    """A batch's particles of one kind, along the last axis."""
+
+    token: Tensor
+    event: Tensor
+    channel: Tensor  # (steps, particles), as are the values and states
+    value: Tensor
+    state: Tensor
+    pool: Tensor  # their heads' inputs
+
+
 class ParticleTransformer(ChannelNetwork):
     """Takes the channels in the phase space's own order, which their context needs.
 
     A token sums embeddings of the content, of its slot, of how many particles follow, of the
-    previous particle, and of all earlier ones. The first `config.direct` particles also reach each
-    slot through weights of its own. Slots beyond `config.ranks`, or beyond those of the training,
-    take the last one's embedding.
+    previous particle, and of all earlier ones, of which those beyond `config.ranks` count less.
+    The first `config.direct` particles also reach each slot through weights of its own. Slots
+    beyond `config.ranks`, or beyond those of the training, take the last one's embedding.
     """
 
     matrices = ("value_weight",)
@@ -111,61 +122,55 @@ class ParticleTransformer(ChannelNetwork):
         weight = self.value_weight[self.places[tokens]] * self.visible[tokens]
         return features.T @ weight.mT
 
+    def _particles(self, kind: Heads, batch: Encoded, hints: Tensor, wanted: Tensor) -> Particles:
+        """Those of one kind in a batch. A GPU takes the absent ones too, for its fixed shapes."""
+        members, events = wanted.shape
+        flat = torch.arange(members * events, device=wanted.device)
+        flat = flat[wanted.flatten()] if wanted.device.type == "cpu" else flat
+        member, event = flat // events, flat % events
+        channel = kind.channels[member].T
+        value, state = batch.value[event, channel].float(), batch.state[event, channel]
+        features = self.value_features(kind.channels[0, :, None], value, state).flatten(0, 1)
+        own = hints.index_select(1, kind.hints.flatten()).view(events * members, -1)
+        own = own.index_select(0, event * members + member).T
+        ones = torch.ones_like(value[:1])
+        pool = torch.cat([features, own, ones, 0 * ones])
+        return Particles(kind.members[member], event, channel, value, state, pool)
+
+    def _tokens(self, batch: Encoded, order: Tensor, summaries: Tensor) -> Tensor:
+        """The transformer's input, (places, events, width), for the tokens in this order."""
+        previous, earlier = F.pad(summaries, (0, 0, 0, 0, 1, -1)).chunk(2, 2)
+        adjacent = (order - order.roll(1, 0) == 1)[..., None].float()
+        x = self.embed_places(batch.content, order) + self.embed_content(batch.content)
+        x = torch.addcmul(x + earlier.cumsum(0), previous, adjacent)
+        if not self.direct:
+            return x
+        first = (column[:, : self.direct].T for column in (batch.value.float(), batch.state))
+        features = self.value_features(self.steps[: self.direct], *first).flatten(0, 1)
+        return x + self.embed_direct(features, slice(None)).gather(0, order[..., None].expand_as(x))
+
     def log_probs(self, batch: Encoded) -> Tensor:
         """Each channel's log density given the earlier ones: (channels, events)."""
-        events, width = len(batch.content), self.config.width
-        present = batch.state[:, self.firsts].T != ABSENT
+        present, on_cpu = batch.state[:, self.firsts].T != ABSENT, batch.state.device.type == "cpu"
         # Each event's particles move to the front, so that attention needs no mask.
         order = (~present).byte().argsort(dim=0, stable=True)
-        position, ragged = (
-            order.argsort(0),
-            present.device.type == "cpu",
-        )  # a GPU needs fixed shapes
-        order = order[: max(int(present.sum(0).max()), 1)] if ragged else order
+        position, events = order.argsort(0), order.shape[1]
+        order = order[: max(int(present.sum(0).max()), 1)] if on_cpu else order
         hints = torch.cat([batch.context.float(), batch.anchors], 1)
-        summaries, parts = hints.new_zeros(len(order) * events, 2 * width), []
+        summaries, found = hints.new_zeros(order.numel(), 2 * self.config.width), []
         for kind in self.kinds:
-            wanted = present[kind.members]
-            flat = (
-                wanted.flatten().nonzero()[:, 0]
-                if ragged
-                else torch.arange(wanted.numel(), device=wanted.device)
-            )
-            if len(flat):
-                member, event = flat // events, flat % events
-                channel, token = kind.channels[member].T, kind.members[member]
-                value, state = batch.value[event, channel].float(), batch.state[event, channel]
-                features = self.value_features(kind.channels[0, :, None], value, state).flatten(
-                    0, 1
-                )
-                own = hints.index_select(1, kind.hints.flatten()).view(
-                    events * len(kind.members), -1
-                )
-                own = own.index_select(0, event * len(kind.members) + member).T
-                pool = torch.cat(
-                    [features, own, torch.ones_like(value[:1]), torch.zeros_like(value[:1])]
-                )
-                place = position[token, event] * events + event
-                summaries.index_copy_(0, place, kind.summary((features * self.damping[token]).T))
-                parts.append((kind, pool, value, state, channel, event, place))
-        previous, earlier = F.pad(summaries.view(-1, events, 2 * width), (0, 0, 0, 0, 1, -1)).chunk(
-            2, 2
-        )
-        adjacent = (order - order.roll(1, 0) == 1)[..., None]
-        x = self.embed_places(batch.content, order) + self.embed_content(batch.content)
-        x = torch.addcmul(x + earlier.cumsum(0), previous, adjacent.float())
-        if self.direct:
-            first = (column[:, : self.direct].T for column in (batch.value.float(), batch.state))
-            features = self.value_features(self.steps[: self.direct], *first).flatten(0, 1)
-            x = x + self.embed_direct(features, slice(None)).gather(
-                0, order[..., None].expand_as(x)
-            )
+            if not on_cpu or present[kind.members].any():
+                own = self._particles(kind, batch, hints, present[kind.members])
+                place = position[own.token, own.event] * events + own.event
+                summaries.index_copy_(0, place, kind.summarised(own.pool, self.damping[own.token]))
+                found.append((kind, own, place))
+        x = self._tokens(batch, order, summaries.unflatten(0, order.shape))
         x, result = self.transformer(x).flatten(0, 1), hints.new_zeros(batch.state.T.shape)
-        for kind, pool, value, state, channel, event, place in parts:
-            output = kind(x.index_select(0, place).T, pool, None, None)
-            anchors, steps = rows_of(pool, kind.anchor), kind.channels[0, :, None]
-            result[channel, event] = self.mixture.log_prob(
-                output, steps, anchors, value, state, kind.ordinal
+        for kind, own, place in found:
+            output = kind(x.index_select(0, place).T, own.pool, None, None)
+            anchors, steps = rows_of(own.pool, kind.anchor), kind.channels[0, :, None]
+            result[own.channel, own.event] = self.mixture.log_prob(
+                output, steps, anchors, own.value, own.state, kind.ordinal
             )
         return result
 
@@ -211,9 +216,7 @@ class Sampler:
         if i < network.direct:
             self.direct[VALUE_FEATURES * i : VALUE_FEATURES * (i + 1), rows] = features
         if step == kind.size - 1 and token < network.length - 1:
-            previous, more = kind.summary(pool[: kind.values].T * network.damping[token]).chunk(
-                2, 1
-            )
+            previous, more = kind.summarised(pool, network.damping[token]).chunk(2, 1)
             self.earlier[rows] += more
             self.previous[rows], self.last[rows] = previous, token
         return value.to(context.device), state.to(context.device)
@@ -225,9 +228,8 @@ class Sampler:
         x += self.earlier[rows] + self.previous[rows] * (self.last[rows, None] == token - 1)
         if network.direct:
             x += network.embed_direct(self.direct[:, rows], slice(token, token + 1))
-        self.x = network.transformer(x, self.present[:, rows], self.cache, token, rows)[
-            0
-        ].T.contiguous()
+        x = network.transformer(x, self.present[:, rows], self.cache, token, rows)
+        self.x = x[0].T.contiguous()
         self.pool = x.new_zeros(kind.zeros + 1, self.x.shape[1])
         self.pool[kind.ones] = 1
         self.inner = kind.new_cache(self.x)

@@ -31,7 +31,7 @@ class Support:
         values, counts = np.unique(x, return_counts=True)
         novel = np.sum(counts == 1) / max(len(x), 1)  # Good and Turing's chance of a new value
         whole = np.all(values == values.round())
-        if whole and (counted := _counts(values, counts, dtype)) is not None:
+        if whole and len(x) and (counted := _counts(values, counts, dtype)) is not None:
             return cls(counted.tolist())
         if whole and (novel < 0.2 or len(values) <= MOST_CATEGORIES):
             return cls(values.tolist())
@@ -57,11 +57,7 @@ class Support:
 
     def domain(self) -> Interval:
         """The range of the field's channel."""
-        return (
-            Interval(self.low, self.high, atoms=self.atoms)
-            if self.smooth
-            else Categories(atoms=self.atoms)
-        )
+        return (Interval if self.smooth else Categories)(self.low, self.high, atoms=self.atoms)
 
     def holds(self, x: Tensor) -> Tensor:
         """Which of these values the field can take."""
@@ -75,20 +71,21 @@ class Support:
 
 
 def _counts(values: np.ndarray, counts: np.ndarray, dtype: str) -> np.ndarray | None:
-    """For a count: its sentinels, and all whole numbers up to beyond its tail. Otherwise None.
+    """For a count: its sentinels, and all whole numbers to beyond its tails. Otherwise None.
 
     A count has no gap but among its rarest values, whereas codes and bit masks do.
     """
-    counted = (values >= 0) & (values < MOST_COUNTS)
+    counted = abs(values - values[counts.argmax()]) < MOST_COUNTS / 2
+    counted &= (values >= 0) | (np.sum(values < 0) > 2)
     own, rare = values[counted], counts[counted] <= max(RARE * counts.sum(), 3)
+    if len(own) <= MOST_CATEGORIES or np.sum(~counted) > 2 or not rare[-1]:
+        return None
     gaps = np.diff(own) > 1
-    in_gaps = counts[counted][1:][gaps].sum() / counts.sum()
-    if len(own) <= MOST_CATEGORIES or np.sum(~counted) > 2 or in_gaps > 0.05:
+    if (gaps & ~rare[1:]).any() or counts[counted][1:][gaps].sum() > 0.05 * counts.sum():
         return None
-    if (gaps & ~rare[1:]).any() or not rare[-1]:
-        return None
-    top = min(1.25 * own[-1] + 2, np.iinfo(dtype).max if np.dtype(dtype).kind in "iu" else np.inf)
-    return np.union1d(values, np.arange(own[0], int(top) + 1))
+    margin, limits = np.ptp(own) // 4 + 2, np.iinfo(dtype if np.dtype(dtype).kind in "iu" else int)
+    low = max(own[0] - margin * rare[0], 0 if own[0] >= 0 else limits.min)
+    return np.union1d(values, np.arange(low, min(own[-1] + margin, limits.max) + 1))
 
 
 def _atoms(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -111,5 +108,5 @@ def _atoms(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def _bound(x: np.ndarray, least: float, atoms: np.ndarray) -> float | None:
     """A lower bound: an edge in the density, or an atom, 0, ±1 or ±π just below all values."""
     near = [a for a in (*atoms, -1.0, -np.pi) if 0 <= least - a < 0.1 * np.ptp(x)]
-    edge = lower_edge(np.append(x, least), STEP)
-    return max([*near, *[0.0] * int(least >= 0), *[edge] * (edge is not None)], default=None)  # type: ignore[type-var]
+    found = (*near, 0.0 if least >= 0 else None, lower_edge(np.append(x, least), STEP))
+    return max((edge for edge in found if edge is not None), default=None)
