@@ -90,6 +90,35 @@ def test_acceptance_follows_counts_that_are_independent(random):
     np.testing.assert_allclose(acceptance.of(content), chance(content), rtol=0.02)
 
 
+def leptons(events):
+    """Of (0, 0), (0, 1), (1, 0) and (1, 1) muons and electrons, each event's number."""
+    return np.asarray(2 * ak.num(events.muons) + ak.num(events.electrons))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shares"),
+    [
+        ([1, 2], [1, 2, 3], [0, 1 / 3, 1 / 3, 1 / 3]),
+        ([0, 1, 2, 3], [1, 2, 3], [0, 1 / 3, 1 / 3, 1 / 3]),
+        ([0, 1, 2, 3], [2], [1 / 4] * 4),
+    ],
+)
+def test_a_second_fit_brings_its_own_mix_and_yield_for_the_counts_that_it_has(
+    first, second, shares
+):
+    def sample(kinds, seed):
+        events = any_final_state(6000, seed)
+        events = events[ak.num(events.electrons) < 2]
+        return ak.Array(events[np.isin(leptons(events), kinds)].layout)
+
+    model = lhcml.JetGPT().fit(sample(first, 0), steps=1, progress=False)
+    model.fit(events := model.trainable(sample(second, 1)), steps=1, progress=False)
+    content = model._fitted.counts.draw(20_000, torch.Generator().manual_seed(0)).numpy()
+    found = np.bincount(2 * content[0] + content[1], minlength=4) / 20_000
+    np.testing.assert_allclose(found, shares, atol=0.025)
+    assert model.total_weight * found[second].sum() == pytest.approx(len(events), rel=0.03)
+
+
 @pytest.mark.usefixtures("rough_estimates")
 def test_a_generator_scores_new_combinations_and_keeps_constant_counts():
     events = any_final_state(3000)

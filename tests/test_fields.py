@@ -96,6 +96,27 @@ def test_conditions_on_fields(trained):
     events = trained.sample(100, seed=0, given={"HLT_Jet60": (1, None), "tracks_j2": (9, None)})
     assert ak.all(events.HLT_Jet60)
     assert ak.min(events.jets.tracks[:, 1]) == 9
+    assert ak.all(
+        trained.sample(100, seed=0, given={"width_j1": (None, -1)}).jets.width[:, 0] <= -1
+    )
+
+
+def test_overlaps_tags_and_roles_are_found_wherever_they_are(everything):
+    events = everything[ak.argsort(ak.num(everything.FatJet))]
+    events["jets", "btag"] = ak.values_astype(events.jets.btag, np.int8)
+    model = fit(events, 1, fields=[], cuts={"eta_btag": 2.5})
+    assert model._fitted.space.overlapping == {"FatJet": 0.8}
+    assert str(model.sample(5).jets.btag.type.content) == "var * int8"
+    tops = fit(lhcml.datasets.top_pairs()[:300], 1, fields=[], resonances=[(2,)])
+    assert "role" in tops.sample(1).jets.fields
+
+
+def test_a_given_cut_excuses_only_its_own_events_in_a_second_fit():
+    events = ak.with_field(any_final_state(500), 2016, "year")
+    with pytest.warns(UserWarning, match="lie outside"):
+        model = fit(events, 1, cuts={"pt_j": 30}).fit(events, steps=1, progress=False)
+    with pytest.raises(ValueError, match=r"100% of the events .* values seen of year"):
+        model.fit(ak.with_field(events, 2017, "year"), steps=1, progress=False)
 
 
 def test_a_plain_table_has_its_known_density(random):

@@ -129,20 +129,23 @@ class Generator(ABC):
         self._space = space
 
     def __repr__(self) -> str:
-        own, parts = self.configuration, [f"{self.preset.coordinates} coordinates"]
+        own = self.configuration
+        parts = [f"{self.preset.coordinates} coordinates", "Bayesian" * own.bayesian]
         parts += [f"{k} = {x:g}" for k, x in (("β", own.beta), ("α", own.alpha)) if x is not None]
-        parts += ["Bayesian"] * own.bayesian + ["not trained"] * (self._state is None)
-        if self._state is not None:
-            size, jets = (
-                sum(p.numel() for p in self._state.network.parameters()),
-                [*self.multiplicities],
-            )
-            parts += [f"{len(self.channels)} channels"] * bool(self.channels) + [
-                f"{size:,} parameters"
+        if self._state is None:
+            parts.append("not trained")
+        else:
+            jets = list(self.multiplicities)
+            size = sum(p.numel() for p in self._state.network.parameters())
+            parts += [
+                f"{len(self.channels)} channels" * bool(self.channels),
+                f"{size:,} parameters",
             ]
-            parts += [f"jets {jets if len(jets) < 9 else f'{jets[0]} to {jets[-1]}'}"] * any(jets)
-            parts += [f"on {self.device}"]
-        return f"{type(self).__name__}({', '.join(parts)})"
+            parts += [
+                f"jets {jets[0]} to {jets[-1]}" if len(jets) > 8 else f"jets {jets}" * any(jets)
+            ]
+            parts.append(f"on {self.device}")
+        return f"{type(self).__name__}({', '.join(filter(None, parts))})"
 
     def fit(
         self,
@@ -192,8 +195,9 @@ class Generator(ABC):
         record.require_usable(events, "training events")
         own, old = self.configuration, self._state
         space = old.space if old else self._space or preparation.new_space(events, own)
-        usable = preparation.inside_cuts(events, space, old is None or bool(own.cuts))
-        counts, population, data = preparation.training_data(events, usable, space, old)
+        usable = preparation.inside_cuts(events, space, None if old is None else own.cuts or ())
+        ragged = self.device.type == "cpu"
+        counts, population, data = preparation.training_data(events, usable, space, old, ragged)
         if old is None:
             config = self.preset.shape
             if record.weights(events).min() < 0:

@@ -63,10 +63,8 @@ def calibrated_scale(
     rows = torch.randperm(len(data.weight), generator=torch.Generator().manual_seed(1))[
         :MOST_EVENTS
     ]
-    encoded, weight = (
-        Encoded(*data.columns(rows)),
-        (data.weight[rows] / data.weight[rows].mean()).numpy(),
-    )
+    encoded = Encoded(*data.columns(rows))
+    weight = (data.weight[rows] / data.weight[rows].mean()).numpy()
     decoded = density.space.decode(encoded.content.T, encoded.replay)
     true = _kinematics(decoded)
     bins = _binned(true, true)

@@ -15,7 +15,7 @@ from lhcml.messages import listed
 from lhcml.networks.base import Fixed
 from lhcml.phasespace.channels import SMOOTH, Encoded
 from lhcml.phasespace.counts import CountModel
-from lhcml.phasespace.objects import Objects
+from lhcml.phasespace.objects import STAND_INS, Objects
 from lhcml.phasespace.tape import Decoder, Draw, Rows
 
 FEWEST_KEPT, MOST_PILOT = 10, 100_000  # of so many proposals, or the conditions are refused
@@ -121,7 +121,7 @@ class RejectionSampler:
         for i, (low, high) in self.ranges.items():
             value = x[self.space.channels[i].quantity, self.space.channels[i].label]
             slack = 1e-6 * max(abs(low), 1) if low == high else 0
-            keep &= (value >= low - slack) & (value <= high + slack)
+            keep &= (value >= low - slack) & (value <= high + slack) & (value > STAND_INS["nan"])
         return objects[keep], log_weight[keep], len(keep)
 
     def draw(self, size: int, generator: torch.Generator) -> Events:

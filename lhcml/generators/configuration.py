@@ -46,6 +46,9 @@ class Configuration:
         if not isinstance(self.order, Permutrain | None):
             object.__setattr__(self, "order", orders.known(self.order))
 
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.to_json(), sort_keys=True))
+
     def to_json(self) -> dict[str, Any]:
         """As plain values."""
         return asdict(self)

@@ -6,6 +6,7 @@ JetGPT has its own head and sees every earlier value directly. Here both become 
 
 import itertools
 import math
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from lhcml.events.schema import KINEMATICS, species
 Json = dict[str, Any]
 Tensors = dict[str, np.ndarray]
 MOST_OBJECTS, LEADING, FEATURES = 64, 4, 4
+TAGS = ("btag", "charge")  # have the context of the mass
 
 # Each step's context, and after "|" its anchors. Names in brackets come once for each leading
 # object, counted by "#". Those with "+" need an earlier object. Those with "?" are there if the
@@ -64,6 +66,7 @@ HINTS = {
         "charges": f"{_TURN} forward",
     },
     "all": _TOTAL,
+    "thesis": {},
     "met": {"pt": _SCALES, "phi": f"log_pt {_SCALES} cos_origin sin_origin | [phi#]"},
 }
 
@@ -133,32 +136,24 @@ def _space(old: Json, coordinates: str) -> Json:
     heads: dict[object, Json] = {}
     channels: list[Json] = []
     placed = 0
-    for _, group in itertools.groupby(old["channels"], lambda x: (x["collection"], x["rank"])):
+    for (row, rank), group in itertools.groupby(old["channels"], itemgetter("collection", "rank")):
+        name = list(layout["slots"])[row]
+        way = _way(name, rank, coordinates, settings)
         for channel in group:
             quantity, _, label = channel["name"].rpartition("_")
-            name, rank = list(layout["slots"])[channel["collection"]], channel["rank"]
-            way = (
-                label if name == "met" else "pair" if name in settings.get("pairs", ()) else "free"
-            )
-            if way == "free" and coordinates == "plain":
-                way = "plain"
-            elif name == "jets" and rank in [x[-1] for x, _ in settings.get("groups", ())]:
-                way = "closing"
-            template = (
-                "" if coordinates == "thesis" else HINTS[way].get(quantity, HINTS[way].get("m"))
-            )
             key = (name, quantity, way) if shared else channel["name"]
+            template = HINTS[way].get(quantity) or HINTS[way].get("m", "") * (quantity in TAGS)
             heads.setdefault(
-                key, _head(channel, str(template), LEADING if shared else min(placed, LEADING))
+                key, _head(channel, template, LEADING if shared else min(placed, LEADING))
             )
-            place = {"quantity": quantity, "label": label, "collection": name, "rank": rank}
+            own = {
+                "name": channel["name"],
+                "quantity": quantity,
+                "label": label,
+                "collection": name,
+            }
             channels.append(
-                {
-                    "name": channel["name"],
-                    **place,
-                    "head": list(heads).index(key),
-                    "spline": len(channels),
-                }
+                own | {"rank": rank, "head": list(heads).index(key), "spline": len(channels)}
             )
         placed += 1 + (way == "pair")
     splines = [[x["knots"], x["reach"]] if x["knots"] else None for x in old["channels"]]
@@ -168,6 +163,21 @@ def _space(old: Json, coordinates: str) -> Json:
         "supports": {name: {} for name in layout["slots"]},
         "channels": {"heads": list(heads.values()), "splines": splines, "channels": channels},
     }
+
+
+def _way(name: str, rank: int, coordinates: str, settings: Json) -> str:
+    """How an object was placed: a key of HINTS."""
+    if coordinates == "thesis":
+        return "thesis"
+    if name == "met":
+        return "all" if settings["met_balances"] else "met"
+    if name in settings["pairs"]:
+        return "pair"
+    if coordinates == "plain":
+        return "plain"
+    return (
+        "closing" if name == "jets" and rank in [x[-1] for x, _ in settings["groups"]] else "free"
+    )
 
 
 def _head(channel: Json, template: str, leading: int) -> Json:
@@ -205,10 +215,8 @@ def _particles(tensors: Tensors, space: Json) -> Tensors:
     """Each particle becomes a kind of its own, and the parts that it lacked are zeros."""
     prefix = "network." * ("scale" in tensors)
     old = {name.removeprefix(prefix): x for name, x in tensors.items()}
-    slots, heads, channels = (
-        space["layout"]["slots"],
-        *(space["channels"][k] for k in ("heads", "channels")),
-    )
+    heads, channels = space["channels"]["heads"], space["channels"]["channels"]
+    slots = space["layout"]["slots"]
     tokens = [list(x) for _, x in itertools.groupby(channels, lambda x: x["label"])]
     starts = dict(zip(slots, itertools.accumulate(slots.values(), initial=0), strict=False))
     places = [starts[own[0]["collection"]] + own[0]["rank"] for own in tokens]

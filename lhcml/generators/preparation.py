@@ -2,9 +2,11 @@
 
 import math
 import warnings
+from collections.abc import Container, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lhcml.events import record
 from lhcml.events.oversampling import variances
@@ -16,8 +18,9 @@ from lhcml.generators.configuration import Configuration
 from lhcml.generators.fitted import Fitted
 from lhcml.generators.refitting import continued
 from lhcml.phasespace.counts import CountModel, levelled
+from lhcml.phasespace.cuts import Cuts
 from lhcml.phasespace.layout import Layout, padding
-from lhcml.phasespace.objects import content_of
+from lhcml.phasespace.objects import Objects, content_of
 from lhcml.phasespace.physical import PhysicalSpace, PlainSpace
 from lhcml.phasespace.slots import SlotSpace
 from lhcml.phasespace.space import Space, require_enough
@@ -49,18 +52,22 @@ def new_space(events: Events, configuration: Configuration) -> Space:
     return kind.fitted(events, layout, configuration.cuts, configuration.resonances)
 
 
-def inside_cuts(events: Events, space: Space, chosen: bool = True) -> np.ndarray:
+def inside_cuts(events: Events, space: Space, chosen: Container[str] | None = None) -> np.ndarray:
     """Which events the space holds. A warning counts the others.
 
-    Cuts that were found in other events, and not `chosen` for these, may only trim them.
+    If it was fitted to other events, all but the `chosen` cuts may only trim these.
     """
     inside, size = space.holds(events), np.abs(record.weights(events))
-    if not chosen and size[~inside].sum() > MOST_TRIMMED * size.sum() and (~inside).sum() > 3:
-        raise ValueError(
-            f"{size[~inside].sum() / size.sum():.0%} of the events lie outside the cuts of the "
-            f"first fit ({space.limits(events[~inside])}), and could never be generated: train a "
-            "new model, or select model.trainable(events)"
-        )
+    if chosen is not None and not inside.all():
+        cuts = Cuts({name: x for name, x in space.cuts.bounds.items() if name in chosen})
+        parts = [cuts.passes(x, space.layout) for x in Objects.chunks(events, space.layout)]
+        size = size * torch.cat(parts).numpy()
+        if (lost := size[~inside].sum() / size.sum()) > MOST_TRIMMED and (~inside).sum() > 3:
+            raise ValueError(
+                f"{lost:.0%} of the events lie outside the cuts of the first fit "
+                f"({space.limits(events[~inside])}), and could never be generated: train a new "
+                "model, or select model.trainable(events)"
+            )
     if not inside.all():
         warnings.warn(
             f"{int((~inside).sum())} of {len(inside)} events lie outside the model's cuts "
@@ -71,11 +78,12 @@ def inside_cuts(events: Events, space: Space, chosen: bool = True) -> np.ndarray
 
 
 def training_data(
-    events: Events, usable: np.ndarray, space: Space, old: Fitted | None
+    events: Events, usable: np.ndarray, space: Space, old: Fitted | None, ragged: bool
 ) -> tuple[CountModel, Population, Data]:
     """The counts and the yield, new or continued from an `old` fit; and the events' data.
 
-    Events are encoded when the loop asks for them, so a large sample never is all at once.
+    Events are encoded when the loop asks for them, so a large sample never is all at once. Unless
+    the training is `ragged`, as on a CPU, an absent object costs as much as any other.
     """
     rows, layout = np.flatnonzero(usable & (record.weights(events) != 0)), space.layout
     require_enough(len(rows))
@@ -83,11 +91,20 @@ def training_data(
     if weight.sum() <= 0:
         raise ValueError(f"the weights sum to {weight.sum():g}; a density needs a positive sum")
     require_spread(weight, "training events")
-    population, variance = Population.of(events, math.fsum(weight)), variances(events)[rows]
+    if old is not None and weight[unknown := old.counts.cells(content) < 0].sum() > 0:
+        found = dict(zip(layout.slots, content[:, unknown.argmax()].tolist(), strict=True))
+        raise ValueError(
+            f"the first fit had no events with { {k: found[k] for k in layout.schema.lists} }: "
+            "train a new model on all of them"
+        )
+    fits = (torch.tensor([*layout.slots.values()]) >= content.T).all(1).numpy()
+    counts = CountModel.of(
+        layout.slots, content[:, fits], weight[fits], variances(events)[rows][fits]
+    )
     if old is None:
-        counts = CountModel.of(layout.slots, content, weight, variance)
+        population = Population.of(events, math.fsum(weight))
     else:
-        counts, population = continued(old, events, content, weight, variance)
+        counts, population = continued(old, events, counts)
     cell = counts.cells(content)
     if (cell < 0).any():
         warnings.warn(
@@ -96,14 +113,11 @@ def training_data(
             stacklevel=4,
         )
     rows, weight = rows[cell >= 0], levelled(weight[cell >= 0], cell[cell >= 0])
-    values = content.double().mean(1).numpy() @ [len(layout.rows[name]) for name in layout.slots]
-    cost = int(np.clip(values // USUAL_VALUES, 1, 32))
-    return (
-        counts,
-        population,
-        Data(
-            torch.from_numpy(weight),
-            lambda chosen: space.columns(events[rows[chosen.numpy()]]),
-            cost,
-        ),
-    )
+    sizes = [len(layout.rows[name]) for name in layout.slots]
+    mean, most = np.array([content.double().mean(1).tolist(), [*layout.slots.values()]]) @ sizes
+    cost = int(np.clip((max(mean, most / 4) if ragged else most) // USUAL_VALUES, 1, 64))
+
+    def columns(chosen: Tensor) -> Sequence[Tensor]:
+        return space.columns(events[rows[chosen.numpy()]])
+
+    return counts, population, Data(torch.from_numpy(weight), columns, cost)

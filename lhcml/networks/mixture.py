@@ -136,19 +136,19 @@ class Mixture(Module):
         if self.ordinals and (ordinal is None or len(ordinal)):
             steps = torch.arange(len(result), device=result.device) if ordinal is None else ordinal
             first = self.first_bin[channel[steps]]
-            index = (first + state[steps] - 1).clamp(0, self.bins.shape[1] - 1)
-            start, end, size = self.bins[:3, index[:, None]]
-            log_weight, means, slope = (
-                x.index_select(0, steps) for x in (log_weight, means, sharpness)
-            )
-            slope = (
-                LOGISTIC * slope
-            )  # σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)) has no cancellation
-            inside = F.logsigmoid((end - means) * slope) + F.logsigmoid((means - start) * slope)
-            inside = inside + (-(-size * slope).expm1()).log()
-            binned = torch.where(first >= 0, (log_weight + inside).logsumexp(1), result[steps])
-            result = result.index_copy(0, steps, binned)
+            own = (x.index_select(0, steps) for x in (log_weight, means, sharpness))
+            binned = self._bin_log_prob(first + state[steps] - 1, *own)
+            result = result.index_copy(0, steps, binned.where(first >= 0, result[steps]))
         return result * (state >= SMOOTH)
+
+    def _bin_log_prob(
+        self, index: Tensor, log_weight: Tensor, means: Tensor, sharpness: Tensor
+    ) -> Tensor:
+        """By σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)), which has no cancellation."""
+        start, end, size = self.bins[:3, index.clamp(0, self.bins.shape[1] - 1)[:, None]]
+        slope = LOGISTIC * sharpness
+        inside = F.logsigmoid((end - means) * slope) + F.logsigmoid((means - start) * slope)
+        return (log_weight + inside + (-(-size * slope).expm1()).log()).logsumexp(1)
 
     def draw(
         self, output: Tensor, channel: Tensor | int, anchors: Tensor | None, uniform: Tensor

@@ -66,8 +66,9 @@ class ChannelTransformer(ChannelNetwork):
         features = self.value_features(channel, value, state).mT
         if self.linear:
             return self.value_embedding(features[..., :2])
-        own = channel[..., None] == torch.arange(len(self.order), device=channel.device)
-        return self.value_embedding((own[..., None] * features[..., None, :]).flatten(2))
+        table = self.value_embedding.weight.T.reshape(len(self.order), -1)
+        own = nn.functional.embedding(channel, table).unflatten(2, (VALUE_FEATURES, -1))
+        return (features[..., None] * own).sum(2)
 
     def _output(self, x: Tensor, channel: Tensor) -> Tensor:
         bias = nn.functional.embedding(channel, self.output_bias)

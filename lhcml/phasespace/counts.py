@@ -10,7 +10,7 @@ the marginals of all events, and the weight of a hundredth of an event. It gives
 of counts that were each seen a probability.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -84,10 +84,39 @@ class CountModel:
         """The weight with which each number of jets is drawn."""
         return self.weights.clip(0).sum(0)
 
+    def summed(self, table: np.ndarray, name: str) -> np.ndarray:
+        """A number for each cell, such as its weight, shared out by one collection's counts."""
+        return np.asarray(table.sum(0) if name == "jets" else table.sum(1) @ self.shares[name])
+
     def marginal(self, name: str) -> np.ndarray:
         """The probability of each number of objects in one collection."""
-        weights = self.weights.clip(0) / self.by_jets.sum()
-        return np.asarray(weights.sum(0) if name == "jets" else weights.sum(1) @ self.shares[name])
+        return self.summed(self.weights.clip(0) / self.by_jets.sum(), name)
+
+    def scaled(self, factor: float) -> "CountModel":
+        """In another unit of weight."""
+        return replace(self, weights=self.weights * factor, variances=self.variances * factor**2)
+
+    def divided(self, counts: Mapping[str, np.ndarray]) -> tuple["CountModel", list["CountModel"]]:
+        """The part with only these counts of each collection, and the parts that make the rest."""
+
+        def part(model: CountModel, name: str, kept: np.ndarray) -> CountModel:
+            own = model.reweighted(counts={name: kept})
+            return replace(own, variances=model.variances * quotient(own.weights, model.weights))
+
+        inside, outside = self, []
+        for name, kept in counts.items():
+            outside.append(part(inside, name, ~kept))
+            inside = part(inside, name, kept)
+        return inside, outside
+
+    @classmethod
+    def joined(cls, parts: Sequence["CountModel"]) -> "CountModel":
+        """The sum of models of the same collections, without its empty classes."""
+        weights = np.vstack([part.weights for part in parts])
+        used = weights.any(1)
+        shares = {k: np.vstack([x.shares[k] for x in parts])[used] for k in parts[0].shares}
+        variances = np.vstack([part.variances for part in parts])[used]
+        return cls(parts[0].names, weights[used], variances, shares)
 
     def reweighted(
         self, cells: np.ndarray | float = 1.0, counts: Mapping[str, np.ndarray] | None = None

@@ -29,9 +29,11 @@ class Support:
     def of(cls, x: np.ndarray, dtype: str) -> "Support":
         """Find it in all of a field's training values."""
         values, counts = np.unique(x, return_counts=True)
-        novel = np.sum(counts == 1) / max(len(x), 1)  # Good and Turing's chance of a new value
+        if len(values) < 2:
+            return cls(values.tolist())
+        novel = np.sum(counts == 1) / len(x)  # Good and Turing's chance of a new value
         whole = np.all(values == values.round())
-        if whole and len(x) and (counted := _counts(values, counts, dtype)) is not None:
+        if whole and (counted := _counts(values, counts, dtype)) is not None:
             return cls(counted.tolist())
         if whole and (novel < 0.2 or len(values) <= MOST_CATEGORIES):
             return cls(values.tolist())

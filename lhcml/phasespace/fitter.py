@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lhcml.phasespace.channels import MOST_ATOMS, MOST_CATEGORIES, Channel, Head
-from lhcml.phasespace.domains import Domain
+from lhcml.phasespace.domains import Domain, Interval
 from lhcml.phasespace.objects import Objects
 from lhcml.phasespace.spline import QuantileMap, fit_knots
 from lhcml.phasespace.tape import Coordinates, Hints, Tape
@@ -55,10 +55,8 @@ class Fitter(Tape):
             self._measured = context
             self._moments = {k: np.array([len(v), v.sum(), v @ v]) for k, v in seen.items()}
         sample = torch.stack([x, domain.forward(x)[0], self.weight[self.rows]])[:, has].numpy()
-        where, atoms = (
-            (quantity, self.label, self.collection, self.rank),
-            getattr(domain, "atoms", None),
-        )
+        where = (quantity, self.label, self.collection, self.rank)
+        atoms = domain.atoms if isinstance(domain, Interval) else None
         step = _Step(*where, domain.kind, atoms, sample, self._moments, list(anchors))
         self.steps.append(((self.collection, self.variant, quantity), step))
         return x

@@ -14,6 +14,7 @@ from lhcml.events import record
 from lhcml.events.record import Events
 from lhcml.events.schema import (
     KINEMATICS,
+    LEPTONS,
     Collection,
     Column,
     Schema,
@@ -60,7 +61,7 @@ class Layout:
             name
             for name, own in schema.lists.items()
             if (tag := own.species.tag) in own.fields and kinematics[name]
-            if own.fields[tag] == "bool" or ak.all(abs(events[name][tag]) == 1)
+            if ak.all((events[name][tag] == 1) | (events[name][tag] == -(name in LEPTONS)))
         ]
         return cls(schema, slots, {name: x for name, x in kinematics.items() if x}, tagged)
 
@@ -131,8 +132,8 @@ def chosen(events: Events, fields: Sequence[str] | None) -> list[Column]:
     """The columns that `fields=` asks for; by default all numbers but the bookkeeping.
 
     A name is a collection, a field as in "jets.btag" or "Jet_btag", or a pattern of such. Objects
-    keep their four-vectors and tags, unless some of their kinematics are named. Once a collection
-    or its kinematics are named, the collections without any named field are dropped.
+    keep their four-vectors, tags and roles, unless some of their kinematics are named. Once a
+    collection or its kinematics are named, the collections without any named field are dropped.
     """
     schema, skipped, other = Schema.of(events), bookkeeping(events), other_columns(events)
     usual = [column for column in schema.columns() if column not in skipped]
@@ -157,6 +158,7 @@ def chosen(events: Events, fields: Sequence[str] | None) -> list[Column]:
     for name, own in schema.collections.items():
         if name not in exact and (not exact or any(x.collection == name for x in named)):
             named.update(Column(name, str(x)) for x in (*own.kinematics, own.species.tag))
+            named.update([ROLE] * (name == "jets"))
     return [column for column in schema.columns() if column in named]
 
 

@@ -75,7 +75,7 @@ class PhysicalSpace(PhaseSpace):
         pairs = _pairs(
             objects, layout, None if resonances is None or (groups and not declared) else declared
         )
-        overlapping, balances = _overlapping(objects[:PROBE], layout), False
+        overlapping, balances = _overlapping(objects, layout), False
         if layout.has("met"):
             names = [x for x in layout.schema.lists if layout.has(x) and x not in overlapping]
             total = sum(cartesian(objects.values[name])[1:3].sum(1) for name in (*names, "met"))
@@ -274,10 +274,12 @@ def _overlapping(objects: Objects, layout: Layout) -> dict[str, float]:
     directed = [name for name in layout.schema.lists if layout.has(name, "eta", "phi")]
     found: dict[str, float] = {}
     for number, name in enumerate(directed):
-        earlier = [objects.values[x][: TAG + 1] for x in directed[:number] if x not in found]
-        own = objects.values[name][:, :2, objects.count(name) > 0]
-        if name not in STANDARD and earlier and own.shape[2]:
-            others = torch.cat(earlier, 1)[..., objects.count(name) > 0]
+        earlier = [x for x in directed[:number] if x not in found]
+        rows = objects.count(name).nonzero()
+        if name not in STANDARD and earlier and len(rows):
+            some = objects[rows[:: len(rows) // PROBE + 1, 0]]
+            own = some.values[name][:, :2]
+            others = torch.cat([some.values[x][: TAG + 1] for x in earlier], 1)
             ratios = {r: (cone_sums(own, others, r)[PT] / own[PT])[own[PT] > 0] for r in CONES}
             if ratios[CONES[0]].median() > 0:
                 found[name] = min(

@@ -84,10 +84,8 @@ class Single:
 
         Its direction comes first. What lies within `radius` of that then anchors its pT and mass.
         """
-        hosts, counted = (
-            self.placed.hosts(self.name, radius),
-            self.placed.values[:, : self.placed.counted],
-        )
+        hosts = self.placed.hosts(self.name, radius)
+        counted = self.placed.values[:, : self.placed.counted]
 
         def matches(phi: Tensor) -> tuple[Context, Context]:
             return numbered("match", (hosts[PT] > 0) / (wrap(phi - hosts[PHI]).abs() + 0.02)), {}
