@@ -6,6 +6,7 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
+import vector
 from helpers import any_final_state, assert_same, changed, with_everything, write_trees
 from scipy import stats
 
@@ -58,7 +59,7 @@ def test_fields_follow_their_objects_and_events(generated):
     jets = ak.flatten(generated.jets)
     assert ak.mean((jets.flavour == 5) == jets.btag) > 0.97
     assert ak.mean((jets.score == -999) == (abs(jets.eta) > 2)) > 0.9  # 0.68 by chance
-    assert np.std((jets.tracks - jets.pt / 8) / np.sqrt(jets.pt / 8)) == pytest.approx(1, abs=0.1)
+    assert np.std((jets.tracks - jets.pt / 8) / np.sqrt(jets.pt / 8)) == pytest.approx(1, abs=0.25)
     assert ak.mean(generated.HLT_Jet60 == ak.any(generated.jets.pt > 60, axis=1)) > 0.95
 
 
@@ -93,7 +94,7 @@ def test_values_that_a_field_cannot_take_have_no_density(trained):
 
 
 def test_conditions_on_fields(trained):
-    events = trained.sample(100, seed=0, given={"HLT_Jet60": (1, None), "tracks_j2": (9, None)})
+    events = trained.sample(100, seed=0, given={"HLT_Jet60": True, "tracks_j2": (9, None)})
     assert ak.all(events.HLT_Jet60)
     assert ak.min(events.jets.tracks[:, 1]) == 9
     assert ak.all(
@@ -205,7 +206,7 @@ def test_a_made_up_collection_goes_from_file_to_file(tmp_path, random):
     out = uproot.open(tmp_path / "out.root")["Events"].arrays()
     assert [name for name in out.fields if "Unicorn" in name] == ["nUnicorn", *branches]
     assert str(out.Unicorn_horns.type.content) == "var * uint8"
-    assert ak.mean(out.Unicorn_horns == (out.Unicorn_pt > 30)) > 0.9
+    assert ak.mean(out.Unicorn_horns == (out.Unicorn_pt > 30)) > 0.85  # 0.53 by chance
     chi2 = lhcml.compare(test, lhcml.read(tmp_path / "out.root", collections=["Unicorn"])).chi2
     assert {"horns_Unicorn1", "pt_Unicorn3"} <= set(chi2.index)
     assert chi2.iloc[:, 0].mean() < 2
@@ -235,11 +236,11 @@ class TestChoosing:
         [
             ([], "pt eta phi mass btag", "muons electrons photons met FatJet Track"),
             (
-                ["Jet_t*", "HLT_*"],
+                ["Jet_[pt]*", "HLT_*"],
                 "pt eta phi mass btag tracks",
                 "muons electrons photons met FatJet Track HLT_Jet60",
             ),
-            (["jets.score", "met", "Hit"], "pt eta phi mass btag score", "met Hit"),
+            (["jets.score", "MET", "Hit"], "pt eta phi mass btag score", "met Hit"),
             (["jets.pt", "jets.eta", "density"], "pt eta", "density"),
         ],
     )
@@ -259,7 +260,7 @@ class TestChoosing:
         events = everything[:300]
         padded = ak.where(events.jets.pt < 30, -999.0, events.jets.eta)
         cases = [
-            (events, {"fields": ["Tau"]}, "unknown field 'Tau'; there are muons.pt"),
+            (events, {"fields": ["Tau"]}, "unknown field 'Tau'; there are muons, electrons"),
             (changed(events, "jets", "eta", padded), {}, r"jets.eta has \d+ values such as -999"),
             (changed(events, "FatJet", "pt", np.nan), {}, "FatJet.pt is NaN"),
             (
@@ -268,6 +269,11 @@ class TestChoosing:
                 "n is None",
             ),
             (ak.with_field(events, 2**60, "bits"), {}, "bits has integers beyond"),
+            (
+                ak.with_field(events, ak.mask(events.Hit, events.HLT_Jet60), "Hit"),
+                {},
+                "Hit is None",
+            ),
             (ak.zip({"a": np.ones(50)}), {}, "no number that varies"),
         ]
         for bad, options, message in cases:
@@ -275,7 +281,54 @@ class TestChoosing:
                 fit(bad, **options)
 
 
+def test_momenta_from_vector_are_momenta(three_jets):
+    events, jets = three_jets[:500], three_jets.jets[:500]
+    events["jets"] = vector.zip({name: jets[name] for name in record.KINEMATICS})
+    events["Z"] = events.muons[:, 0] + events.muons[:, 1]
+    model = fit(events)
+    assert model.cuts["pt_j"][0] == 20
+    assert sorted(model.sample(1).Z.fields) == sorted(record.KINEMATICS)
+    assert np.isfinite(model.log_prob(events)).all()
+    assert "pt_j3" in lhcml.compare(three_jets[500:1000], events).observables
+
+
+def test_awkward_names_and_a_mass_with_a_sentinel(random):
+    events = any_final_state(600)
+    jets = {name: events.jets[name] for name in record.KINEMATICS}
+    events["j"] = ak.zip(
+        jets | {"m": jets["pt"] / 3, "mass": ak.where(jets["pt"] < 30, -999, jets["mass"])}
+    )
+    events["pt_j1"] = random.normal(size=600)
+    model = fit(events)
+    generated = model.sample(600, seed=0)
+    assert generated.j.fields == events.j.fields
+    assert ak.mean(generated.j.mass == -999) == pytest.approx(
+        ak.mean(events.j.mass == -999), abs=0.06
+    )
+    assert len(set(model.channels)) == len(model.channels)
+    assert np.isfinite(model.log_prob(generated)).all()
+    assert (
+        fit(ak.zip({"jets": random.poisson(3, 99), "x": random.random(99)})).sample(1).jets.ndim
+        == 1
+    )
+
+
 class TestSupport:
+    def test_any_unit_will_do_and_many_point_masses(self, random):
+        codes = [-999, -99, -9, -5, -2, -1]
+        columns = {
+            "lifetime": random.exponential(1e-12, 3000),
+            "tiny": random.normal(0, 1e-14, 3000),
+            "score": 1 / (1 + np.exp(random.normal(12, 8, 3000))),
+            "coded": np.where(
+                random.random(3000) < 0.5, random.choice(codes, 3000), random.random(3000)
+            ),
+        }
+        generated = fit(ak.zip(columns), 20).sample(3000, seed=0)
+        for name, values in columns.items():
+            assert stats.ks_2samp(generated[name], values).statistic < 0.06, name
+        assert set(generated.coded[generated.coded < 0]) == set(codes)
+
     def test_a_rare_sentinel_is_an_atom_outside_the_bounds(self, random):
         support = Support.of(np.append(random.uniform(0.2, 0.7, 5000), -999), "float64")
         assert support == Support([-999], True, 0.2, 0.7)

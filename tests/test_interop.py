@@ -70,11 +70,14 @@ def test_coffea_opens_our_files_as_nanoaod(mixed, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Missing")
-def test_coffea_finds_nanoaod_s_names_and_types_in_our_copy(samples, tmp_path):
+@pytest.mark.parametrize("generated", [False, True])
+def test_coffea_finds_nanoaod_s_names_and_types_in_our_file(generated, samples, tmp_path):
     from coffea.nanoevents import NanoAODSchema, NanoEventsFactory
 
     path = samples / "nanoAOD_2015_CMS_Open_Data_ttbar.root"
     events = lhcml.read(path, extra=["Jet_*", "HLT_IsoMu*"], collections=["Tau", "FatJet", "SV"])
+    if generated:
+        events = lhcml.JetGPT().fit(events, steps=20, progress=False).sample(300, seed=0)
     lhcml.write(events, tmp_path / "a.root")
     original, ours = (
         NanoEventsFactory.from_root({str(x): "Events"}, schemaclass=NanoAODSchema).events()
@@ -84,7 +87,8 @@ def test_coffea_finds_nanoaod_s_names_and_types_in_our_copy(samples, tmp_path):
         for field in set(ours[name].fields) - {"btag"}:
             mine, theirs = (ak.without_parameters(x[name][field]) for x in (ours, original))
             assert mine.type == theirs.type, (name, field)
-    assert ours.FatJet.tau2.tolist() == original.FatJet.tau2.tolist()
+    assert len(ours.Jet.fields) > 10
+    assert (ours.FatJet.tau2.tolist() == original.FatJet.tau2.tolist()) != generated
 
 
 def test_a_file_made_by_delphes(samples, tmp_path):

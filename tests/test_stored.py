@@ -46,6 +46,23 @@ def test_format_3_model():
     assert yield_of(model.sample(10), luminosity=1) == pytest.approx(expected)
 
 
+def test_format_4_model():
+    """It has every type of field, and an overlapping collection."""
+    model = lhcml.load(STORED / "model_v4.safetensors", device="cpu")
+    events = lhcml.read(STORED / "v4_scores.parquet")
+    np.testing.assert_allclose(model.log_prob(events), events.log_prob, atol=0.03)
+
+
+@pytest.mark.usefixtures("rough_estimates")
+@pytest.mark.parametrize("name", ["model_v1", "v2_bayesian", "v2_twofold", "v2_paper_alpha"])
+def test_an_older_model_trains_on_and_is_saved_anew(name, tmp_path):
+    model = lhcml.load(STORED / f"{name}.safetensors", device="cpu")
+    events = model.sample(200, seed=0)
+    model.fit(model.trainable(events), steps=1, progress=False).save(tmp_path / "new.safetensors")
+    again = lhcml.load(tmp_path / "new.safetensors", device="cpu")
+    assert ak.array_equal(again.sample(20, seed=1), model.sample(20, seed=1))
+
+
 def test_an_older_model_asks_for_its_efficiency():
     model = lhcml.load(STORED / "model_v1.safetensors", device="cpu")
     generated = model.sample(20, seed=0)

@@ -60,7 +60,7 @@ def unweight(events: Events, seed: int = 0, *, cap: float | None = None) -> Even
         cap: a quantile, such as 0.99, above which weights count as that quantile. More events
             are then kept, and the `bias` is the share of the total weight that was cut off.
     """
-    record.require_usable(events)
+    events = record.usable(events)
     weight = record.weights(events)
     if negative := int((weight < 0).sum()):
         raise ValueError(

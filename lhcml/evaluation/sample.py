@@ -165,8 +165,7 @@ def common(
 
     The first is the reference. A warning names those of its fields that another sample lacks.
     """
-    for name, each in events.items():
-        record.require_usable(each, name)
+    events = {name: record.usable(each, name) for name, each in events.items()}
     own = {name: Sample(each, Schema.of(each)) for name, each in events.items()}
     first, *others = own.values()
     shapes = {  # a list in one sample and a record in another are not the same collection

@@ -23,8 +23,10 @@ RAW = "_raw"
 FLOAT32 = "float32"  # in `attrs`: the float64 fields that the events' file held in float32
 
 
-def single(columns: Mapping[str, Any]) -> ak.Array:
+def single(columns: Mapping[str, Any], rename: bool = True) -> ak.Array:
     """Records with float64 kinematics, and the `vector` behaviours that those allow.
+
+    A field with a RESERVED name gets the ending RAW or, without `rename`, costs the behaviours.
 
     >>> vertex = single({"pt": [5.0], "phi": [0.0], "x": [0.1]})
     >>> vertex.px.tolist(), vertex.x_raw.tolist()
@@ -32,6 +34,7 @@ def single(columns: Mapping[str, Any]) -> ak.Array:
     """
     size = len(list(itertools.takewhile(columns.__contains__, ("pt", "phi", "eta", "mass"))))
     size = 0 if size == 2 and "mass" in columns else size  # `vector` has no mass without an η
+    size *= rename or set(columns).isdisjoint(RESERVED)
     flat = {
         name + RAW * (size > 1 and name in RESERVED): (
             np.asarray(values, np.float64) if name in KINEMATICS else values
@@ -43,7 +46,9 @@ def single(columns: Mapping[str, Any]) -> ak.Array:
     return ak.zip(flat, with_name=f"Momentum{size}D" if size > 1 else None, depth_limit=1)
 
 
-def collection(columns: Mapping[str, Any], counts: Any = None, sort: bool = True) -> ak.Array:
+def collection(
+    columns: Mapping[str, Any], counts: Any = None, sort: bool = True, rename: bool = True
+) -> ak.Array:
     """Lists of objects as in `single`, with `sort` by falling pT where they have one.
 
     `columns` hold one list an event or, with `counts`, all objects end to end.
@@ -60,7 +65,7 @@ def collection(columns: Mapping[str, Any], counts: Any = None, sort: bool = True
         within = ak.argsort(ak.unflatten(pt, counts), ascending=False, stable=True)
         order = np.asarray(ak.flatten(within)) + np.repeat(starts - counts, counts)
         columns = {name: values[order] for name, values in columns.items()}
-    return ak.unflatten(single(columns), counts)
+    return ak.unflatten(single(columns, rename), counts)
 
 
 def polar(events: Events) -> Events:
@@ -117,8 +122,8 @@ def weights(events: Events) -> np.ndarray:
 
 
 def count(events: Events, name: str) -> np.ndarray:
-    """The number of objects of one collection in each event; 0 where it is absent."""
-    if name not in events.fields:
+    """The number of objects of one collection in each event; 0 where there is no such list."""
+    if name not in events.fields or events[name].ndim == 1:
         return np.zeros(len(events), np.int64)
     return np.asarray(ak.num(events[name]))
 
@@ -152,28 +157,33 @@ def require_only(events: Events, held: Container[str], layout: str) -> None:
             raise ValueError(f"{layout} has no place for {name}; write .root instead")
 
 
-def require_usable(events: Any, what: str = "events", used: Container[str] | None = None) -> None:
-    """Refuse events that are empty, or whose weights or kinematics are not finite.
+def usable(events: Any, what: str = "events", used: Container[str] | None = None) -> Events:
+    """The events in `polar` coordinates, unless there are none, or some are not finite.
 
     With `used`, only those collections count, and they need whole four-vectors.
     """
     require_record(events, what)
     if len(events) == 0:
         raise ValueError(f"{what}: there are no events")
-    columns: dict[str, Any] = {"weight": weights(events)}
+    events = polar(events)
+    problems: dict[str, Any] = {"weight is NaN or infinite": ~np.isfinite(weights(events))}
     for name, own in Schema.of(events).collections.items():
         if used is None or name in used:
             needed = () if used is None else ("pt", "phi") if own.single else KINEMATICS
             if missing := [field for field in needed if field not in own.fields]:
                 raise ValueError(f"{what}: {name} have no field '{missing[0]}'")
-            columns |= {f"{name}.{field}": events[name][field] for field in own.kinematics}
-    for name, values in columns.items():
-        finite = np.isfinite(ak.fill_none(values, np.nan, axis=-1))
-        if not ak.all(finite):
-            bad = np.flatnonzero(
-                ~np.asarray(finite if finite.ndim == 1 else ak.all(finite, axis=1))
-            )
+            if not own.single:
+                problems[f"{name} is None"] = ak.is_none(events[name][next(iter(own.fields))])
+            for field in own.kinematics:
+                values = events[name][field]
+                state = "None, " * ("?" in str(values.type)) + "NaN or infinite"
+                problems[f"{name}.{field} is {state}"] = ~np.isfinite(
+                    ak.fill_none(values, np.nan, -1)
+                )
+    for problem, where in problems.items():
+        if ak.any(where):
+            bad = np.flatnonzero(np.asarray(where if where.ndim == 1 else ak.any(where, axis=1)))
             raise ValueError(
-                f"{what}: {name} is NaN or infinite in {len(bad)} of {len(events)} events, "
-                f"first in event {bad[0]}"
+                f"{what}: {problem} in {len(bad)} of {len(events)} events, first in event {bad[0]}"
             )
+    return events

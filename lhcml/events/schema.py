@@ -42,11 +42,12 @@ STANDARD = {
     "met": Species("met", "MET"),
 }
 LEPTONS = ("muons", "electrons")
+_TAKEN = re.compile(r"([leaj])(\1|\d*)|all")  # by standard objects, their pairs and their sum
 
 
 def species(name: str) -> Species:
-    """A collection's row of STANDARD. Any other goes by its own name."""
-    return STANDARD.get(name) or Species(name, name)
+    """A collection's row of STANDARD. Any other goes by its name, with "_" if that is taken."""
+    return STANDARD.get(name) or Species(name + "_" * bool(_TAKEN.fullmatch(name)), name)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def select_zjets(
     if not mass[0] < mass[1]:
         raise ValueError(f"the mass window must be (low, high), not {mass}")
     if len(events):
-        record.require_usable(events, used=[*flavours, "jets"])
+        events = record.usable(events, used=[*flavours, "jets"])
     flow = CutFlow(events)
     good = {name: passing(events[name], lepton_pt, lepton_eta) for name in flavours}
     found = [_best_pair(candidates, mass) for candidates in good.values()]
@@ -126,7 +126,7 @@ def to_z_frame(events: Events) -> Events:
     Objects without a mass count as massless. A collection with only some of pT, η and φ, such as
     the missing momentum, cannot be boosted and is left out. One with none of them stays as it is.
     """
-    record.require_usable(events, used=STANDARD.keys() - {"met"})
+    events = record.usable(events, used=STANDARD.keys() - {"met"})
     flavours = [name for name in LEPTONS if name in events.fields]
     counts = sum((record.count(events, name) for name in flavours), np.zeros(len(events), np.int64))
     if (counts != 2).any():

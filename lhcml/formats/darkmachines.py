@@ -148,7 +148,7 @@ def write(chunks: Iterable[Events], path: Path, first_event: int) -> None:
     written = 0
     with path.open("wb") as file:
         for events in filter(len, chunks):
-            record.require_usable(events, used=STANDARD)
+            events = record.usable(events, used=STANDARD)
             if "met" not in events.fields:
                 raise ValueError(
                     "the DarkMachines format needs missing momentum, and these events have no 'met'"

@@ -51,7 +51,7 @@ def read(path: Path, name: str, request: Request) -> Opened:
         counts = listed(f"{count:,} of PDG ID ±{code}" for code, count in others.most_common())
         warnings.warn(
             f"{path}: final-state particles that fit no collection are in events.{OTHERS}, which "
-            f"selections and generators do not use: {counts}",
+            f"selections do not use: {counts}",
             stacklevel=6,
         )
     factors = weights.factors() or dict.fromkeys(weights.sums, 1.0)

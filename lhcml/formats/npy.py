@@ -113,7 +113,7 @@ def _tables(chunks: Iterable[Events], weights: set[float]) -> Iterator[np.ndarra
                 "the .npy layout needs events with exactly two muons; write .root instead"
             )
         record.require_only(events, ("muons", "jets", "met"), "the .npy layout")
-        record.require_usable(events, used=("muons", "jets"))
+        events = record.usable(events, used=("muons", "jets"))
         multiplicities.update(np.unique(record.count(events, "jets")).tolist())
         weights.update(np.unique(record.weights(events))[:2].tolist())
         if len(multiplicities) > 1:

@@ -10,6 +10,7 @@ from torch import Tensor
 from lhcml.phasespace.counts import CountModel
 
 EVENTS, EVENTS_A_CELL, MOST_EVENTS = 50_000, 200, 400_000
+USUAL_CHANNELS = 320  # a model with more gets fewer trials
 PRIOR_EVENTS = 20  # pull a count's factor towards 1
 
 
@@ -23,11 +24,16 @@ class Acceptance:
 
     @classmethod
     def measured(
-        cls, model: CountModel, inside: Callable[[Tensor], Tensor], generator: torch.Generator
+        cls,
+        model: CountModel,
+        inside: Callable[[Tensor], Tensor],
+        generator: torch.Generator,
+        channels: int = 1,
     ) -> "Acceptance":
         """From trial events of each cell. `inside` draws them, and says which pass."""
         (known,) = np.nonzero(model.variances.ravel())
-        tries = max(EVENTS // len(known), min(EVENTS_A_CELL, MOST_EVENTS // len(known)), 16)
+        tries = max(EVENTS // len(known), min(EVENTS_A_CELL, MOST_EVENTS // len(known)))
+        tries = max(int(tries * min(1, USUAL_CHANNELS / channels)), 16)
         for size in (tries // 16, tries):  # the first is enough where next to nothing is rejected
             cell = np.repeat(known, size)
             content = model.within(torch.tensor(cell, device=generator.device), generator)

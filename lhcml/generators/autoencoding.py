@@ -101,7 +101,7 @@ class VAE(Generator):
             yield part, self._fitted.space.columns(part)
 
     def _supported(self, events: Events) -> np.ndarray:
-        record.require_usable(events)
+        events = record.usable(events)
         return self._fitted.supported(events)
 
     def encode(self, events: Events) -> np.ndarray:

@@ -192,7 +192,7 @@ class Generator(ABC):
         self, events: Events, budget: Budget, seed: int, objective: Objective | None = None
     ) -> Training:
         """The model's next training, ready to run. The first one makes the network."""
-        record.require_usable(events, "training events")
+        events = record.usable(events, "training events")
         own, old = self.configuration, self._state
         space = old.space if old else self._space or preparation.new_space(events, own)
         usable = preparation.inside_cuts(events, space, None if old is None else own.cuts or ())
@@ -231,7 +231,7 @@ class Generator(ABC):
 
     def trainable(self, events: Events) -> Events:
         """The events that a further fit would use. A warning counts those outside the cuts."""
-        record.require_usable(events, "training events")
+        events = record.usable(events, "training events")
         space, counts = self._fitted.space, self._fitted.counts
         usable = preparation.inside_cuts(events, space) & (record.weights(events) != 0)
         return events[usable & (counts.cells(content_of(events, space.layout)) >= 0)]
@@ -241,7 +241,7 @@ class Generator(ABC):
 
         It is -`log_prob`, the default VAEs' -ELBO in the same measure, or the paper's VAEs' loss.
         """
-        record.require_usable(events)
+        events = record.usable(events)
         with devices.own_noise(self.device):
             devices.seed_noise(self.device, 0)
             return -self._fitted.log_prob(events)
@@ -278,8 +278,9 @@ class Generator(ABC):
             jets: one multiplicity or several. They, or by default all, come in the proportions
                 of the training events' weights.
             given: conditions on channels: a value, as in `{"pt_j1": 300}`, or a range, as in
-                `{"pt_j1": (300, None)}`. Any model with channels takes ranges. Values need a
-                permutrained transformer, or must fill the start of a fixed order.
+                `{"pt_j1": (300, None)}`. Any model with channels takes ranges, and values of
+                bits, counts and categories. Other values need a permutrained transformer, or must
+                fill the start of a fixed order.
             **options: those that the model's class describes.
         """
         chunks = self.stream(n, seed=seed, jets=jets, given=given, **options)

@@ -35,8 +35,8 @@ class RejectionSampler:
     """Draws from p(event | conditions).
 
     Given values are put in at their steps. A proposal is then kept in proportion to their density
-    there, which is the same for all where they come first and there is one content. Ranges hold
-    by rejection.
+    there, which is the same for all where they come first and there is one content. Ranges, and
+    the values of bits, counts and categories, hold by rejection.
     """
 
     def __init__(self, density: Density, counts: CountModel, given: Given) -> None:
@@ -47,7 +47,10 @@ class RejectionSampler:
                 f"unknown channel {unknown[0]!r} in given=; the channels are {listed(index, 60)}"
             )
         self.ranges = {index[name]: _range(name, condition) for name, condition in given.items()}
-        self.values = {i: low for i, (low, high) in self.ranges.items() if low == high}
+        smooth = [x.head.kind in ("continuous", "periodic") for x in self.space.channels]
+        self.values = {
+            i: low for i, (low, high) in self.ranges.items() if low == high and smooth[i]
+        }
         self.counts, slots = counts, self.space.layout.slots
         for channel in (self.space.channels[i] for i in self.ranges):
             present = np.arange(slots[channel.collection] + 1) > channel.rank
@@ -120,7 +123,7 @@ class RejectionSampler:
         x, keep = self.space.coordinates(objects)[0], log_weight.isfinite()
         for i, (low, high) in self.ranges.items():
             value = x[self.space.channels[i].quantity, self.space.channels[i].label]
-            slack = 1e-6 * max(abs(low), 1) if low == high else 0
+            slack = 1e-6 * max(abs(low), 1) if i in self.values else 0
             keep &= (value >= low - slack) & (value <= high + slack) & (value > STAND_INS["nan"])
         return objects[keep], log_weight[keep], len(keep)
 

@@ -133,7 +133,7 @@ class Density(Fitted):
 
             return torch.cat(self.passes(content.shape[1], run, generator))
 
-        return Acceptance.measured(self.counts, inside, generator)
+        return Acceptance.measured(self.counts, inside, generator, len(self.space.channels))
 
     @torch.no_grad()
     def network_loss(self, encoded: Sequence[Tensor]) -> Tensor:

@@ -131,5 +131,5 @@ class JetGPT(Generator):
         The measure is ∏ dpT dη dφ over all objects, times dm for jets, in GeV, and dx for each real
         field. Counts, categories, bits and point masses enter with their probabilities.
         """
-        record.require_usable(events)
+        events = record.usable(events)
         return self._in_order(self._fitted, order).log_prob(events)

@@ -107,7 +107,7 @@ def bootstrap(
         executor: runs the trainings instead of local processes.
         **budget: `minutes`, `epochs` or `steps` for each member.
     """
-    record.require_usable(events, "training events")
+    events = record.usable(events, "training events")
     if model.history.step:
         raise ValueError("a bootstrap needs an untrained model: its members must start afresh")
     jobs = ((model, events, [seed, k], budget) for k in range(len(shares_of(0, members))))

@@ -114,7 +114,7 @@ class TwoFoldGPT(Generator):
         Events with more jets than training had get their probability from the stop
         probabilities. It comes on top of the 1 that the trained multiplicities share.
         """
-        record.require_usable(events)
+        events = record.usable(events)
         result, top = self._fitted.log_prob(events), max(self.multiplicities)
         jets = record.count(events, "jets")
         if (beyond := (jets > top) & (jets <= top + MOST_BEYOND)).any():

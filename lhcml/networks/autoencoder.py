@@ -51,9 +51,12 @@ class ChannelAutoencoder(ChannelNetwork):
         self.shared_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, HEAD_WIDTH) * 0.1)
         self.local_weight = nn.Parameter(torch.randn(size, HEAD_WIDTH, most) * 0.4)
         self.head_bias = nn.Parameter(torch.randn(size, HEAD_WIDTH, 1) * 0.3)
-        self.output_weight = nn.Parameter(torch.zeros(size, 3 * config.components, HEAD_WIDTH))
+        self.output_weight = nn.Parameter(
+            torch.zeros(size, 3 * self.mixture.components, HEAD_WIDTH)
+        )
         initial = [
-            self.mixture.initial_output(channel.head, config.components) for channel in channels
+            self.mixture.initial_output(channel.head, self.mixture.components)
+            for channel in channels
         ]
         self.output_bias = nn.Parameter(torch.stack(initial)[..., None])
 

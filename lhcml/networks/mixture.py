@@ -47,6 +47,7 @@ class Mixture(Module):
 
     def __init__(self, heads: list[Head], components: int, narrowest: float) -> None:
         super().__init__()
+        components = max([components, *(len(x.atoms) + 2 for x in heads if x.kind == "continuous")])
         self.components, self.narrowest, self.heads = components, narrowest, heads
         self.constant("period", [math.tau if x.kind == "periodic" else UNBOUNDED for x in heads])
         self.constant("atoms", [float(_masses(x)) for x in heads])

@@ -43,9 +43,10 @@ class ChannelTransformer(ChannelNetwork):
         nn.init.normal_(self.value_embedding.weight, std=0.5)
         self.channel_embedding = nn.Embedding(len(channels), config.width)
         self.norm = nn.LayerNorm(config.width)
-        self.output_weight = nn.Parameter(torch.zeros(3 * config.components, config.width))
+        self.output_weight = nn.Parameter(torch.zeros(3 * self.mixture.components, config.width))
         initial = [
-            self.mixture.initial_output(channel.head, config.components) for channel in channels
+            self.mixture.initial_output(channel.head, self.mixture.components)
+            for channel in channels
         ]
         self.output_bias = nn.Parameter(torch.stack(initial))
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from lhcml.phasespace.spline import QuantileMap
 
 ABSENT, SMOOTH = -1, 0  # a channel's state in an event; k > 0 means its k-th atom
-MOST_ATOMS, MOST_CATEGORIES = 4, 6  # beside smooth values; and alone, with a logit for each
+MOST_ATOMS, MOST_CATEGORIES = 4, 6  # of a coordinate that is smooth; and that get a logit each
 
 
 @dataclass(frozen=True, eq=False)

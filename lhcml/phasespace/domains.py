@@ -1,5 +1,6 @@
 """The ranges that a coordinate can have, each with its map to the whole real line or circle."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from lhcml.events.kinematics import wrap
 
-EDGE = 1e-9  # how far inside a bound a value that sits on it is put
+EDGE = 1e-9
 
 
 class Gaps:
@@ -38,8 +39,8 @@ class Gaps:
 class Interval:
     """Values between bounds that may differ from event to event, less any gaps.
 
-    Two bounds give a logit, and one a logarithm of the distance from it in `unit`s. Without
-    `atoms`, the values with a probability of their own are found in the training events.
+    Two bounds give a logit, one the logarithm of the distance in `unit`s, and none x in those.
+    Without `atoms`, the values with a probability of their own are found in the training events.
     """
 
     kind: ClassVar[str] = "continuous"
@@ -48,6 +49,7 @@ class Interval:
     unit: Tensor | float = 1.0
     gaps: Gaps | None = None
     atoms: list[float] | None = None
+    edge: float = EDGE  # how far inside a bound a value that sits on it is put
 
     def _top(self) -> Tensor | float | None:
         return self.high if self.high is None or self.gaps is None else self.high - self.gaps.total
@@ -57,13 +59,17 @@ class Interval:
         low, high = self.low, self._top()
         x = x if self.gaps is None else self.gaps.close(x)
         if low is not None and high is not None:
-            below, above = (x - low).abs().clamp(min=EDGE), (high - x).abs().clamp(min=EDGE)
+            below, above = (
+                (x - low).abs().clamp(min=self.edge),
+                (high - x).abs().clamp(min=self.edge),
+            )
             return (below / above).log(), (1 / below + 1 / above).log()
         for bound, sign in ((low, 1), (high, -1)):
             if bound is not None:
-                distance = (x - bound).abs().clamp(min=EDGE)
+                distance = (x - bound).abs().clamp(min=self.edge)
                 return sign * (distance / self.unit).log(), -distance.log()
-        return x if self.gaps is None else x + self.gaps.total / 2, torch.zeros_like(x)
+        x = x if self.gaps is None else x + self.gaps.total / 2
+        return x / self.unit, torch.zeros_like(x) - math.log(self.unit)
 
     def inverse(self, y: Tensor) -> Tensor:
         """The inverse of `forward`."""
@@ -75,7 +81,7 @@ class Interval:
         elif high is not None:
             x = high - self.unit * (-y).exp()
         else:
-            x = y if self.gaps is None else y - self.gaps.total / 2
+            x = y * self.unit - (0 if self.gaps is None else self.gaps.total / 2)
         return x if self.gaps is None else self.gaps.open(x)
 
 

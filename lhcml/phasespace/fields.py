@@ -1,6 +1,6 @@
 """Which values a field takes: categories, counts, or reals with bounds and point masses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -8,12 +8,13 @@ from torch import Tensor
 
 from lhcml.phasespace.channels import MOST_ATOMS, MOST_CATEGORIES
 from lhcml.phasespace.cuts import STEP, lower_edge
-from lhcml.phasespace.domains import Categories, Interval
+from lhcml.phasespace.domains import EDGE, Categories, Interval
 from lhcml.phasespace.objects import STAND_INS
 
 MOST_COUNTS = 4096  # whole numbers that are listed although training lacked some
 MOST_LEVELS = 256  # distinct reals that may be categories
-RARE = 0.002  # of a field's values
+RARE, COMMON = 0.002, 0.01  # of a field's values
+MOST_COMMON_ATOMS = 24
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Support:
     smooth: bool = False
     low: float | None = None
     high: float | None = None
+    unit: float = field(default=1.0, compare=False)  # the values' spread
+    edge: float = field(default=EDGE, compare=False)  # far below any value's distance from a bound
 
     @classmethod
     def of(cls, x: np.ndarray, dtype: str) -> "Support":
@@ -49,8 +52,18 @@ class Support:
             if edge is not None and np.dtype(dtype).kind == "f":
                 edge = float(np.dtype(dtype).type(edge))  # so that rounding stays inside
             bounds.append(None if edge is None else sign * edge + 0.0)
-        on_bounds = [edge for edge in bounds if edge is not None and (rest == edge).any()]
-        return cls([*atoms.tolist(), *on_bounds][:MOST_ATOMS], True, *bounds)
+        distances = [abs(rest - edge) for edge in bounds if edge is not None]
+        atoms = np.union1d(atoms, [rest[x.argmin()] for x in distances if x.min() == 0])
+        nearest = min((x[x > 0].min(initial=1.0) for x in distances), default=1.0)
+        low, high = bounds
+        return cls(
+            atoms.tolist(),
+            True,
+            low,
+            high,
+            float(rest.std()) or 1.0,
+            min(EDGE, 1e-6 * float(nearest)),
+        )
 
     @property
     def constant(self) -> bool:
@@ -59,7 +72,9 @@ class Support:
 
     def domain(self) -> Interval:
         """The range of the field's channel."""
-        return (Interval if self.smooth else Categories)(self.low, self.high, atoms=self.atoms)
+        return (Interval if self.smooth else Categories)(
+            self.low, self.high, self.unit, None, self.atoms, self.edge
+        )
 
     def holds(self, x: Tensor) -> Tensor:
         """Which of these values the field can take."""
@@ -101,10 +116,13 @@ def _atoms(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
                 if gap > np.ptp(values[finite[2:-2]]):
                     special[finite[end]], finite = True, np.delete(finite, end)
     (frequent,) = np.nonzero(counts >= max(5, RARE * counts.sum() / 10))
-    near = np.median(counts[(frequent[:, None] + np.arange(-6, 7)) % len(counts)], 1)
+    near = np.median(counts[(frequent[:, None] + np.arange(-30, 31)) % len(counts)], 1)
     spikes = frequent[counts[frequent] > 2 * near + 7 * np.sqrt(near)]
-    order = [*np.flatnonzero(special), *spikes[np.argsort(-counts[spikes], kind="stable")]]
-    return values[list(dict.fromkeys(order))[:MOST_ATOMS]]
+    spikes = spikes[np.argsort(-counts[spikes], kind="stable")]
+    common = spikes[counts[spikes] > COMMON * counts.sum()][:MOST_COMMON_ATOMS]
+    return np.asarray(
+        values[np.unique([*np.flatnonzero(special), *spikes[:MOST_ATOMS], *common]).astype(int)]
+    )
 
 
 def _bound(x: np.ndarray, least: float, atoms: np.ndarray) -> float | None:

@@ -131,9 +131,9 @@ class Layout:
 def chosen(events: Events, fields: Sequence[str] | None) -> list[Column]:
     """The columns that `fields=` asks for; by default all numbers but the bookkeeping.
 
-    A name is a collection, a field as in "jets.btag" or "Jet_btag", or a pattern of such. Objects
-    keep their four-vectors, tags and roles, unless some of their kinematics are named. Once a
-    collection or its kinematics are named, the collections without any named field are dropped.
+    A name is a collection, a field as in "jets.btag" or "Jet_btag", or a pattern of fields. Objects
+    keep their four-vectors, tags and roles, unless some of their kinematics are named in full.
+    Once those or a collection are, the collections without any chosen field are dropped.
     """
     schema, skipped, other = Schema.of(events), bookkeeping(events), other_columns(events)
     usual = [column for column in schema.columns() if column not in skipped]
@@ -141,20 +141,25 @@ def chosen(events: Events, fields: Sequence[str] | None) -> list[Column]:
         return usual
 
     def names(column: Column) -> list[str]:
-        branch = f"{species(column.collection).prefix}_{column.field}" if column.collection else ""
-        return [str(column), branch]
+        prefix = species(column.collection).prefix if column.collection else None
+        return [str(column), f"{prefix}_{column.field}"] if prefix else [column.field]
 
     named: set[Column] = set()
-    for name in fields:
+    exact = set()
+    for name in map(str, fields):
         if bad := [column for column in other if name in names(column)]:
             raise ValueError(f"'{bad[0]}' is {other[bad[0]]}, and only numbers can be generated")
-        found = [x for x in schema.columns() if name in names(x) and name != "weight"] or [
-            x for x in usual if any(fnmatchcase(y, name) for y in (*names(x), x.collection or ""))
+        found = [x for x in schema.columns() if name in names(x) and name != "weight"]
+        exact |= {x.collection for x in found if x.collection and x.field in KINEMATICS}
+        whole = [k for k in schema.collections if name in (k, species(k).prefix)]
+        exact.update(whole)
+        found += [
+            x for x in usual if x.collection in whole or any(fnmatchcase(y, name) for y in names(x))
         ]
         if not found:
-            raise ValueError(f"unknown field {name!r}; there are {listed([*map(str, usual)], 40)}")
+            known = listed([*schema.collections, *map(str, usual)], 40)
+            raise ValueError(f"unknown field {name!r}; there are {known}")
         named.update(found)
-    exact = {x.collection for x in named if x.collection and x.field in KINEMATICS}
     for name, own in schema.collections.items():
         if name not in exact and (not exact or any(x.collection == name for x in named)):
             named.update(Column(name, str(x)) for x in (*own.kinematics, own.species.tag))
@@ -173,8 +178,13 @@ def padding(events: Events, own: Collection) -> dict[str, ak.Array]:
 
 
 def _kinematics(events: Events, own: Collection) -> list[str]:
-    """The fields that place a collection's objects. With padding among them, none does."""
+    """The fields that place a collection's objects. With padding among them, none does.
+
+    A mass with a sentinel, such as -1 or -999, is a field like any other.
+    """
     fields = [x for x in own.kinematics if not own.single or x in ("pt", "phi")]
+    if "mass" in fields and ak.any((mass := events[own.name]["mass"])[mass <= -1] % 1 == 0):
+        fields.remove("mass")
     return [] if padding(events, own) or (own.single and "phi" not in fields) else fields
 
 

@@ -173,10 +173,10 @@ class Objects:
             if name == EVENT:
                 fields |= columns
             elif own.single:
-                fields[name] = record.single(columns)
+                fields[name] = record.single(columns, rename=False)
             else:
                 sort = name in layout.kinematics
-                fields[name] = record.collection(columns, counts.cpu().numpy(), sort)
+                fields[name] = record.collection(columns, counts.cpu().numpy(), sort, False)
         return record.make_events(fields)
 
     def dequantise(self, generator: torch.Generator) -> None:
@@ -199,10 +199,16 @@ class Objects:
 
 def content_of(events: Events, layout: Layout) -> Tensor:
     """How many objects of each of the layout's collections the events have."""
-    have = Schema.of(events).columns()
+    schema = Schema.of(events)
+    have = schema.columns()
     if missing := [column for column in layout.schema.columns() if column not in have]:
         name = missing[0].collection if missing[0].collection not in events.fields else None
         raise ValueError(f"the model needs '{name or missing[0]}', which the events lack")
+    for name, own in layout.schema.collections.items():
+        if own.single != schema.collections[name].single:
+            raise ValueError(
+                f"the model needs {'one' if own.single else 'a list of'} '{name}' an event"
+            )
     ones = np.ones(len(events), np.int64)
     counts = [ones if x.single else record.count(events, k) for k, x in layout.collections.items()]
     return torch.from_numpy(np.stack(counts))

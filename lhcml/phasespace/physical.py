@@ -22,7 +22,7 @@ from lhcml.phasespace.space import PhaseSpace, Resonances
 from lhcml.phasespace.tape import Coordinates, Tape
 
 FIRST = ("jets", "photons", "muons", "electrons")  # further collections follow in their own order
-RING = 1.4
+RING = 1.4  # the density of jet pairs is within 10% of its peak there, in Z + jets and in tt̄
 CONES = (0.4, 0.8, 1.0, 1.5)  # the radii at which an object may be made of others
 PROBE = 2000  # events
 
@@ -94,7 +94,7 @@ class PhysicalSpace(PhaseSpace):
         for name, own in self.layout.collections.items():
             for field, row in self.layout.rows[name].items():
                 for rank, values in enumerate(objects.values[name][row]):
-                    x["m" if row == MASS else field, own.label(rank)] = values
+                    x[_quantity(field, row), own.label(rank)] = values
         log_jacobian = torch.zeros_like(objects.content[0], dtype=torch.float64)
         total = log_jacobian.new_zeros(2, len(objects))
         for name in self._singles():
@@ -165,7 +165,7 @@ class PhysicalSpace(PhaseSpace):
                 )
             else:
                 values[rows[field], tape.rank, tape.rows] = tape.step(
-                    field, support.domain(), context
+                    _quantity(field, rows[field]), support.domain(), context
                 )
 
     def _place_each(self, tape: Tape, objects: Objects, placed: Placed, name: str) -> None:
@@ -228,6 +228,11 @@ class PlainSpace(PhysicalSpace):
     """The VAEs' coordinates: with little context, and so far quicker. ΔR cuts hold by rejection."""
 
     plain = True
+
+
+def _quantity(field: str, row: int) -> str:
+    """A field's name in its channels. "m" is the mass, and no other field."""
+    return "m" if row == MASS else field + "_" * (field == "m")
 
 
 def _role_groups(resonances: Resonances) -> list[Sequence[int]]:

@@ -36,10 +36,11 @@ class ThesisSpace(PhaseSpace):
     def layout_for(layout: Layout, events: object, resonances: object) -> Layout:
         """The part of a layout that these channels describe."""
         leptons = [name for name in LEPTONS if layout.slots.get(name)]
+        most = {name: layout.slots[name] for name in layout.schema.lists}
         if len(leptons) != 1 or not may_pair(layout, leptons[0]):
             raise ValueError(
                 "the thesis preset needs two muons, or two electrons, in every event, but the most "
-                f"objects are {layout.slots}: apply select_zjets, or use the default preset"
+                f"objects are {most}: apply select_zjets, or use the default preset"
             )
         if layout.slots.get("jets") and not layout.has("jets", *KINEMATICS):
             raise ValueError("the thesis preset needs the jets' pt, eta, phi and mass")

@@ -29,7 +29,7 @@ def equal_numbers(
 
     Weights are scaled so that each multiplicity keeps its sum, and a model its natural mix.
     """
-    record.require_usable(events)
+    events = record.usable(events)
     groups, weight = _rows_by_jets(events, jets), record.weights(events).copy()
     each = min(each or len(events), *map(len, groups.values()))
     chosen = []

@@ -79,7 +79,7 @@ def calibration(
     The truth is the events that no set uses. `width` is the bands' median relative width, and
     `seconds` the processor time of the training; each has its mean and spread over the sets.
     """
-    record.require_usable(events)
+    events = record.usable(events)
     if not set(methods) <= {"Bayesian", "bootstrap"}:
         raise ValueError(f"the methods are 'Bayesian' and 'bootstrap', not {methods}")
     if (needed := (sets + 2) * max(sizes)) > len(events):

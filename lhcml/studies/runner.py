@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from lhcml.events.record import Events, require_usable
+from lhcml.events.record import Events, usable
 from lhcml.formats import study_file
 from lhcml.formats.atomic import PathLike
 from lhcml.studies.catalogue import design_of
@@ -49,7 +49,7 @@ def run(
     if seeds < 1:
         raise ValueError(f"seeds must be 1 or more, not {seeds}")
     if events is not None:
-        require_usable(events)
+        usable(events)
     command = f"lhcml study {name} --scale {scale} --seeds {seeds}"
     command += "".join(f" --preset {preset}" for preset in presets if presets != design.presets)
     data, home = design.data(events), Path(folder).expanduser() / f"v{study_file.FORMAT_VERSION}"

@@ -90,7 +90,7 @@ def search_order(
         raise ValueError(f"unknown measure {measure!r}; the measures are {', '.join(ALIASES)}")
     if not isinstance(model, JetGPT):
         raise TypeError(f"only a JetGPT has an order to search for, not {type(model).__name__}")
-    record.require_usable(events)
+    events = record.usable(events)
     train, test = split(events, min(0.3, TEST_EVENTS / len(events)), seed)
     space, random = preparation.new_space(train, model.configuration), np.random.default_rng(seed)
     channels = {channel.name: channel for channel in space.channels}
