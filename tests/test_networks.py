@@ -112,7 +112,7 @@ def test_sampling_with_the_cache_uses_the_density_that_training_does(untrained, 
 @pytest.mark.parametrize("name", ["default", "direct", "ordered", "two-fold"])
 def test_so_it_does_with_any_fields_and_collections(name, monkeypatch):
     monkeypatch.setattr("lhcml.networks.particles.TOKEN_CHANNELS", 5)
-    shape = replace(PRESETS["default"].shape, ranks=2, direct=3)
+    shape = replace(PRESETS["default"].shape, ranks=2, direct=30)
     direct = partial(lhcml.JetGPT, replace(PRESETS["default"], shape=shape))
     events = with_everything(1500)
     model = (MODELS | {"direct": direct})[name](device="cpu").fit(events, steps=1, progress=False)

@@ -54,7 +54,7 @@ def test_format_4_model():
 
 
 @pytest.mark.usefixtures("rough_estimates")
-@pytest.mark.parametrize("name", ["model_v1", "v2_bayesian", "v2_twofold", "v2_paper_alpha"])
+@pytest.mark.parametrize("name", ["model_v1", "v2_bayesian", "v2_twofold", "v2_beta"])
 def test_an_older_model_trains_on_and_is_saved_anew(name, tmp_path):
     model = lhcml.load(STORED / f"{name}.safetensors", device="cpu")
     events = model.sample(200, seed=0)

@@ -87,7 +87,7 @@ def upgraded(kind: str, old: Json, tensors: Tensors) -> tuple[str, Json, Tensors
     if kind == "TwoFoldGPT":
         tensors = _two_fold(tensors)
     elif kind == "JetGPT" and configuration["order"] is None:
-        network["direct"], tensors = MOST_OBJECTS, _particles(tensors, space)
+        network["direct"], tensors = len(old["space"]["channels"]), _particles(tensors, space)
     weights = old["contents"]["weights"]
     unrecorded = Population.unrecorded(digest(weights), math.fsum(weights), OLD_GENERATOR)
     description = {
@@ -221,14 +221,12 @@ def _particles(tensors: Tensors, space: Json) -> Tensors:
     starts = dict(zip(slots, itertools.accumulate(slots.values(), initial=0), strict=False))
     places = [starts[own[0]["collection"]] + own[0]["rank"] for own in tokens]
     width, spreads = old["output_weight"].shape[2], dict[str, np.ndarray]()
-    new = {k: x for k, x in old.items() if k.startswith(("transformer.", "multiplicity_"))}
+    new = {
+        k: x for k, x in old.items() if k.startswith(("transformer.", "multiplicity_", "value_"))
+    }
     new["following_embedding"] = np.zeros((4, width), np.float32)
-    for name, x in (
-        ("place_embedding", old["particle_embedding"][:, 0]),
-        ("value_weight", old["value_weight"]),
-    ):
-        new[name] = np.zeros((sum(slots.values()), *x.shape[1:]), np.float32)
-        new[name][places] = x
+    new["place_embedding"] = np.zeros((sum(slots.values()), width), np.float32)
+    new["place_embedding"][places] = old["particle_embedding"][:, 0]
     for number, own in enumerate(tokens):
         rows, kind = [channel["head"] for channel in own], f"kinds.{number}."
         inputs = 1 + max(FEATURES * k + len(heads[i]["context"]) for k, i in enumerate(rows))

@@ -29,12 +29,12 @@ def named(preset: str | Preset, presets: Mapping[str, Preset]) -> Preset:
 PRESETS = {
     "default": Preset(
         "physical",
-        NetworkConfig(width=48, blocks=1, heads=2, expansion=2, components=12, layers=2, direct=3),
-        Recipe(rate=1e-2, batch=512, gpu_batch=4096, decay_epochs=1),
+        NetworkConfig(width=48, blocks=1, heads=2, expansion=2, components=12, layers=2, direct=12),
+        Recipe(rate=1.3e-2, batch=512, gpu_batch=4096, decay_epochs=1),
     ),
     "large": Preset(
         "physical",
-        NetworkConfig(width=96, blocks=2, heads=4, expansion=2, components=16, layers=3, direct=3),
+        NetworkConfig(width=96, blocks=2, heads=4, expansion=2, components=16, layers=3, direct=12),
         Recipe(rate=1e-2, batch=512, gpu_batch=4096, decay_epochs=1),
     ),
     "thesis": Preset(

@@ -33,12 +33,12 @@ class NetworkConfig:
     narrowest: float = 0.005  # the least σ of a component
     latent: int = 0  # the size of a VAE's code
     ranks: int = 6  # later objects of a collection share the last one's embeddings
-    direct: int = 0  # so many leading particles have weights to each slot
+    direct: int = 0  # so many of the first channels have weights to each kind of token
 
     def __post_init__(self) -> None:
         limits = {"width": (4, 2048), "blocks": (0, 48), "heads": (1, 64), "expansion": (1, 8)}
         limits |= {"components": (6, 256), "layers": (0, 16), "latent": (0, 512)}
-        limits |= {"ranks": (1, 512), "direct": (0, 64)}
+        limits |= {"ranks": (1, 512), "direct": (0, 512)}
         for name, (low, high) in limits.items():
             if not low <= getattr(self, name) <= high:
                 raise ValueError(

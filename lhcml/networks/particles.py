@@ -38,7 +38,7 @@ class ParticleTransformer(ChannelNetwork):
 
     A token sums embeddings of the content, of its slot, of how many particles follow, of the
     previous particle, and of all earlier ones, of which those beyond `config.ranks` count less.
-    The first `config.direct` particles also reach each slot through weights of its own. Slots
+    The first `config.direct` channels also reach each kind through weights of its own. Slots
     beyond `config.ranks`, or beyond those of the training, take the last one's embedding.
     """
 
@@ -47,6 +47,7 @@ class ParticleTransformer(ChannelNetwork):
     places: Tensor
     damping: Tensor
     visible: Tensor
+    kind_of: Tensor
 
     def __init__(
         self,
@@ -92,12 +93,11 @@ class ParticleTransformer(ChannelNetwork):
         self.constant("damping", [min(1.0, config.ranks / (x.rank + 1)) ** 2 for x in firsts])
         self.place_embedding = nn.Parameter(0.1 * torch.randn(sum(slots.values()), config.width))
         self.following_embedding = nn.Parameter(torch.zeros(FOLLOWING, config.width))
-        self.direct = sum(map(len, self.tokens[: config.direct]))  # channels
+        self.direct = min(config.direct, len(channels))
         if self.direct:
             values = VALUE_FEATURES * self.direct
-            self.value_weight = random_weights(
-                sum(slots.values()), config.width, values, inputs=4 * values
-            )
+            self.value_weight = random_weights(len(kinds), config.width, values, inputs=4 * values)
+            self.constant("kind_of", [self.where[own[0]][1] for own in self.tokens])
             self.constant(
                 "visible", torch.arange(values) < VALUE_FEATURES * self.firsts[:, None, None]
             )
@@ -118,8 +118,8 @@ class ParticleTransformer(ChannelNetwork):
         return chosen.scatter_(2, torch.stack(rows, 2), 1.0) @ table
 
     def embed_direct(self, features: Tensor, tokens: slice) -> Tensor:
-        """(tokens, events, width), from the first particles' value features."""
-        weight = self.value_weight[self.places[tokens]] * self.visible[tokens]
+        """(tokens, events, width), from the first channels' value features."""
+        weight = self.value_weight[self.kind_of[tokens]] * self.visible[tokens]
         return features.T @ weight.mT
 
     def _particles(self, kind: Heads, batch: Encoded, hints: Tensor, wanted: Tensor) -> Particles:
