@@ -17,6 +17,7 @@ import numpy as np
 from common import isolated, peak_megabytes, tiled, timed
 
 import lhcml
+from lhcml.events import record
 
 QUIET = {"progress": False}
 LHCML = Path(sys.executable).with_name("lhcml")
@@ -46,6 +47,26 @@ def sampling(new, whole_events=False, **options):
         return lambda: model.sample(size, seed=0, **options)
 
     return case
+
+
+def particles(size, most=150):
+    """Events of 75 to 150 particles with a type."""
+    random = np.random.default_rng(0)
+    counts = random.integers(most // 2, most + 1, size)
+    n = counts.sum()
+    columns = {"pt": 1 + random.exponential(5, n), "eta": random.normal(size=n)}
+    columns |= {"phi": random.uniform(-np.pi, np.pi, n), "pdgId": random.choice([22, 130, 211], n)}
+    return record.make_events({"PF": record.collection(columns, counts)})
+
+
+def crowded_fit(size, _):
+    events = particles(size)
+    return lambda: lhcml.JetGPT().fit(events, steps=10, **QUIET)
+
+
+def crowded_sampling(size, _):
+    model = lhcml.JetGPT().fit(particles(1000), steps=40, **QUIET)
+    return lambda: model.sample(size, seed=0)
 
 
 def comparing(size, _):
@@ -157,6 +178,8 @@ CASES = {  # each with its usual size; None where there is no size
         sampling(lambda: lhcml.BetaVAE(preset="paper"), True),
         100_000,
     ),
+    "150 objects, ten steps": (crowded_fit, 5000),
+    "150 objects, sample": (crowded_sampling, 2000),
     "compare": (comparing, 100_000),
     "reweight and unweight": (reweighting, 100_000),
     "resonance_table": (tabulating, 140_000),

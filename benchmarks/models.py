@@ -1,6 +1,9 @@
 """The quality of each model and study at its stated budget, one topic at a time."""
 
 import argparse
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import awkward as ak
@@ -182,9 +185,25 @@ def tops(options):
             )
 
 
+def fields(options):
+    """Five minutes on the outside Delphes events: with all fields, or `--only kinematics`."""
+    if options.events is None:
+        return show("needs --events")
+    folder, mode = options.events / "delphes", options.only or "fields"
+    more = {"extra": ["Jet_*", "Muon_iso", "Electron_iso"], "collections": ["FatJet"]}
+    train = lhcml.read(folder / "ttbar_train.root", **(more if mode == "fields" else {}))
+    model = lhcml.JetGPT().fit(train, minutes=5 * options.share, seed=options.seed, **QUIET)
+    generated, seconds = timed(model.sample, 50_000, seed=1)
+    show(model, f"{model.history.seconds[-1]:.0f} s, {len(generated) / seconds:.0f} events/s")
+    with tempfile.TemporaryDirectory() as scratch:
+        lhcml.write(generated, path := Path(scratch, "generated.root"))
+        words = [sys.executable, folder / "judge.py", mode, path, folder / "ttbar_test.root"]
+        return subprocess.run(words, check=True)
+
+
 TOPICS = {
     x.__name__: x
-    for x in (joint, search, whole, classifiers, calibration, reweighting, scaling, tops)
+    for x in (joint, search, whole, classifiers, calibration, reweighting, scaling, tops, fields)
 }
 
 if __name__ == "__main__":
@@ -195,7 +214,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="some of a topic's models, by name")
     parser.add_argument("--keep", type=Path, help="a folder for the trained models")
     parser.add_argument(
-        "--share", type=float, default=1, help="of the time, for search, whole and tops"
+        "--share", type=float, default=1, help="of the time, for search, whole, tops and fields"
     )
     parser.add_argument("--workers", type=int)
     parser.add_argument("--seed", type=int, default=0)
