@@ -280,3 +280,10 @@ def test_copies_among_further_objects_and_among_features(random):
         assert identity.copies(ak.concatenate([events, events[:5]])) == copies
     tables = [record.make_events({"a": random.random(9)}) for _ in range(2)]
     assert identity.fingerprint(tables[0]) != identity.fingerprint(tables[1])
+
+
+def test_a_format_names_the_fields_that_it_drops(tmp_path):
+    events = ak.with_field(any_final_state(20), 1.5, "density")
+    events["jets", "area"] = 0.5
+    with pytest.warns(UserWarning, match=r"drops density, jets\.area;"):
+        lhcml.write(events, tmp_path / "a.csv")

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Container, Mapping
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ import vector
 
 from lhcml.events.schema import KINEMATICS as KINEMATICS
 from lhcml.events.schema import Schema
+from lhcml.messages import listed
 
 vector.register_awkward()
 
@@ -151,10 +153,19 @@ def require_record(events: Any, what: str = "events") -> None:
 
 
 def require_only(events: Events, held: Container[str], layout: str) -> None:
-    """Refuse events with objects in another collection than those that a file's layout holds."""
-    for name, own in Schema.of(events).collections.items():
+    """Refuse objects that a file's layout has no place for, and warn of such fields.
+
+    `held` names its collections, with their four-vectors and tags, and its fields of the event.
+    """
+    schema = Schema.of(events)
+    for name, own in schema.collections.items():
         if name not in held and (own.single or count(events, name).any()):
             raise ValueError(f"{layout} has no place for {name}; write .root instead")
+    lost = [x for x in schema.fields if x not in held and x != "weight"]
+    for name, own in ((k, x) for k, x in schema.collections.items() if k in held):
+        lost += [f"{name}.{x}" for x in own.fields if x not in (*KINEMATICS, own.species.tag)]
+    if lost:
+        warnings.warn(f"{layout} drops {listed(lost, 6)}; .root keeps all fields", stacklevel=2)
 
 
 def usable(events: Any, what: str = "events", used: Container[str] | None = None) -> Events:

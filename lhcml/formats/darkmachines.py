@@ -153,7 +153,9 @@ def write(chunks: Iterable[Events], path: Path, first_event: int) -> None:
                 raise ValueError(
                     "the DarkMachines format needs missing momentum, and these events have no 'met'"
                 )
-            record.require_only(events, STANDARD, "the DarkMachines format")
+            record.require_only(
+                events, [*STANDARD, "event_id", "process"], "the DarkMachines format"
+            )
             ids = (
                 np.asarray(events["event_id"])
                 if "event_id" in events.fields
