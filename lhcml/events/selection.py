@@ -147,7 +147,8 @@ def to_z_frame(events: Events) -> Events:
             momenta = {field: columns.get(field, 0.0) for field in KINEMATICS}
             with np.errstate(all="ignore"):  # a particle along the beam has no η
                 boosted = ak.zip(momenta, with_name="Momentum4D").boostCM_of_p4(boson)
-                columns |= {field: getattr(boosted, field) for field in DIRECTED}
+                eta = np.arcsinh(boosted.pz / np.maximum(boosted.pt, 1e-12))  # finite at rest
+                columns |= {"pt": boosted.pt, "eta": eta, "phi": boosted.phi}
             kind = objects.layout.purelist_parameter("__record__")
             fields[name] = (
                 record.collection(columns)
