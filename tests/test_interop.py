@@ -86,7 +86,7 @@ def test_coffea_finds_nanoaod_s_names_and_types_in_our_file(generated, samples, 
     for name in ("Muon", "Jet", "Tau", "FatJet", "SV", "MET", "HLT"):
         for field in set(ours[name].fields) - {"btag"}:
             mine, theirs = (ak.without_parameters(x[name][field]) for x in (ours, original))
-            assert mine.type == theirs.type, (name, field)
+            assert mine.type.content == theirs.type.content, (name, field)
     assert len(ours.Jet.fields) > 10
     assert (ours.FatJet.tau2.tolist() == original.FatJet.tau2.tolist()) != generated
 

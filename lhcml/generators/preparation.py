@@ -62,7 +62,7 @@ def inside_cuts(events: Events, space: Space, chosen: Container[str] | None = No
         cuts = Cuts({name: x for name, x in space.cuts.bounds.items() if name in chosen})
         parts = [cuts.passes(x, space.layout) for x in Objects.chunks(events, space.layout)]
         size = size * torch.cat(parts).numpy()
-        if (lost := size[~inside].sum() / size.sum()) > MOST_TRIMMED and (~inside).sum() > 3:
+        if (lost := size[~inside].sum() / (size.sum() or 1)) > MOST_TRIMMED and (~inside).sum() > 3:
             raise ValueError(
                 f"{lost:.0%} of the events lie outside the cuts of the first fit "
                 f"({space.limits(events[~inside])}), and could never be generated: train a new "
