@@ -11,7 +11,7 @@ from lhcml.events import record, top_pairs
 from lhcml.events.books import Books
 from lhcml.events.columns import FEATURES, HIGH_LEVEL, JETS, MASSES, MOMENTA
 from lhcml.events.cutflow import CutFlow, rows_of
-from lhcml.events.kinematics import energy
+from lhcml.events.kinematics import cartesian
 from lhcml.events.lepton_jets import flavours_of
 from lhcml.events.oversampling import is_generated
 from lhcml.events.record import Events
@@ -21,12 +21,6 @@ from lhcml.events.selection import away_from
 OVERSAMPLING = "oversampling"  # the column with a generated row's ρ
 SAME_OBJECT = 0.1  # in ΔR; NanoAOD lists each lepton as a jet too
 CHUNK = 4096  # events are reconstructed at once, which stays in the cache
-
-
-def cartesian(pt: np.ndarray, eta: np.ndarray, phi: np.ndarray, mass: Any) -> np.ndarray:
-    """(E, px, py, pz), along the first axis."""
-    pz = pt * np.sinh(eta)
-    return np.stack([energy(pt, pz, mass), pt * np.cos(phi), pt * np.sin(phi), pz])
 
 
 def features_of(events: Events, flavours: Sequence[str]) -> dict[str, np.ndarray]:

@@ -9,9 +9,9 @@ import awkward as ak
 import numpy as np
 import vector
 
-from lhcml.classifiers.table import cartesian
 from lhcml.evaluation import copies
 from lhcml.events import record
+from lhcml.events.kinematics import cartesian
 from lhcml.events.record import Events
 from lhcml.events.schema import KINEMATICS, STANDARD, Column, Schema, bookkeeping, other_columns
 from lhcml.events.weighting import thinned

@@ -19,7 +19,7 @@ def flavours_of(events: Events, what: str) -> list[str]:
             f"{what} needs muons or electrons, jets and met; the events have {events.fields}"
         )
     if len(events):
-        events = record.usable(events, used=[*flavours, "jets", "met"])
+        record.usable(events, used=[*flavours, "jets", "met"])
     return flavours
 
 

@@ -19,14 +19,14 @@ def prefix(name: str) -> str:
 
 def names(events: Events) -> dict[Column, str]:
     """The branch for each field: `jets.pt` goes to `Jet_pt`, and `SV.x_raw` back to `SV_x`."""
-    schema, found = Schema.of(events), {}
+    schema, others, found = Schema.of(events), other_columns(events), {}
     counters = [f"n{prefix(name)}" for name in schema.lists]
     for name in events.fields:
         values = events[name]
         for column in [Column(name, x) for x in values.fields] or [Column(None, name)]:
             kind = str(column.of(events[:0]).type.content)
             flat = r"((var|\d+) \* )?(bool|u?int\d+|float\d+)" + "|string" * (not values.fields)
-            if not re.fullmatch(flat, kind) or (values.fields and column in other_columns(events)):
+            if not re.fullmatch(flat, kind) or (values.fields and column in others):
                 raise ValueError(
                     f"the field '{column}', of type {kind}, does not fit in a flat tree: write "
                     ".parquet"

@@ -130,6 +130,4 @@ def _tables(chunks: Iterable[Events], weights: set[float]) -> Iterator[np.ndarra
             np.concatenate([record.padded(events[k][field], n) for k, n in slots.items() if n]).T
             for field in KINEMATICS
         )
-        pz = pt * np.sinh(eta)
-        p = [kinematics.energy(pt, pz, mass), pt * np.cos(phi), pt * np.sin(phi), pz]
-        yield np.stack(p, -1).reshape(len(events), -1)
+        yield np.moveaxis(kinematics.cartesian(pt, eta, phi, mass), 0, -1).reshape(len(events), -1)

@@ -167,9 +167,10 @@ def _columns(
         name: ak.to_packed(branches.narrowed(events, x) if x in narrow else x.of(events))
         for x, name in names.items()
     }
-    for x in (x for x, dtype in Schema.of(events).columns().items() if dtype == "float16"):
+    schema = Schema.of(events)
+    for x in (x for x, dtype in schema.columns().items() if dtype == "float16"):
         columns[names[x]] = ak.values_astype(columns[names[x]], np.float32)  # ROOT has no such type
-    for collection in Schema.of(events).lists:
+    for collection in schema.lists:
         prefix, own = branches.prefix(collection), {}
         for name in (name for x, name in names.items() if x.collection == collection):
             own[name] = ak.from_regular(columns.pop(name))

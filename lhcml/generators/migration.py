@@ -26,10 +26,8 @@ TAGS = ("btag", "charge")  # have the context of the mass
 _SCALES, _CONE = "+total_pt +ht +softest", "+plus +minus"
 _PHI = "log_pt +total_pt [ratio#] [2:cos_phi#,sin_phi#] +cos_recoil +sin_recoil"
 _ETA = f"log_pt cos_phi sin_phi {_CONE} [ratio#] %s [eta#,beside#,chord#,ring#]"
-_NEAR, _PARENT = (
-    "log_pt abs_eta log_p [ratio#] [near#] +nearest ?tags",
-    "parent_y parent_mass opening cos_parent sin_parent",
-)
+_NEAR = "log_pt abs_eta log_p [ratio#] [near#] +nearest ?tags"
+_PARENT = "parent_y parent_mass opening cos_parent sin_parent"
 _DECAY = "log_pt y abs_y log_mass speed cos_phi sin_phi ?room_back ?room_front"
 _TURN = f"{_DECAY} cos_theta sin_theta ?arc_back ?arc_front"
 _TOTAL = {

@@ -19,9 +19,7 @@ from lhcml.training.modules import Module
 UNBOUNDED = 1e4  # the period of a channel that has none
 NEVER = -1e4  # a log weight that vanishes, and keeps gradients finite
 WIDEST = 4.0
-LOGISTIC = 1.702 * math.sqrt(
-    2
-)  # over √2 σ, the slope of the logistic function nearest a Gaussian's
+LOGISTIC = 1.702 * math.sqrt(2)  # over √2 σ, the slope of the logistic nearest a Gaussian's
 ANCHORED_SHARE = 2 / 3  # of a mixture's components, at most
 ANCHOR_SLACK = 0.05  # an anchor's first component moves this much slower, so it can stay narrow
 
@@ -186,10 +184,8 @@ class Mixture(Module):
         state = (pick[0] + 1) * (pick[0] < self.atoms[channel])
         value = torch.where(state == SMOOTH, value, state)
         for first, size in ordinals.values():
-            own, (centre, number) = (
-                self.first_bin[channel] == first,
-                self._binned(place, first, size),
-            )
+            own = self.first_bin[channel] == first
+            centre, number = self._binned(place, first, size)
             value, state = centre.where(own, value), number.where(own, state)
         return value, state
 

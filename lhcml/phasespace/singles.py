@@ -65,7 +65,7 @@ class Single:
         self.name, self.species = self.tape.collection, species(self.tape.collection)
 
     def free(self) -> tuple[Tensor, Context]:
-        """PT first, and then the direction."""
+        """First pT, and then the direction."""
         pt = self._pt(self.placed.scales())
         eta, phi = self._direction(self.placed.leading, log_scale(pt))
         return self._completed(pt, eta, phi, surroundings(torch.stack([pt, eta, phi]), self.placed))

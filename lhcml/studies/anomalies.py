@@ -41,7 +41,7 @@ def search_anomalies(
     """Score held-out background and a signal with each trained model, beside a plain MET cut."""
     sides = (background, signal)
     for events, name in zip(sides, ("background", "signal"), strict=True):
-        events = record.usable(events, name)
+        record.usable(events, name)
     scores = {
         name: [model.anomaly_score(events) for events in sides] for name, model in models.items()
     }

@@ -56,10 +56,10 @@ def _calibration_row(
     start, size = time.process_time(), REPLICAS * max(len(train) // 2, min(4000, 2 * len(train)))
     if method == "Bayesian":
         model = JetGPT(bayesian=True).fit(train, seed=seed, progress=False, **budget)
-        sample = partial(model.sample, replicas=REPLICAS)
+        sample: Callable[..., Events] = partial(model.sample, replicas=REPLICAS)
     else:
         ensemble = bootstrap(JetGPT(), train, members=MEMBERS, seed=seed, workers=1, **budget)
-        sample = partial(ensemble.sample)
+        sample = ensemble.sample
     seconds = time.process_time() - start
     coverage, width = band_coverage(sample(size, seed=seed), truth, len(train))
     row = {"method": method, "events": len(train)}

@@ -10,9 +10,7 @@ class Module(nn.Module):
     """A module that names its own parameters, or lists of them, by what they do."""
 
     matrices: ClassVar[tuple[str, ...]] = ()  # or stacks of them: preconditioned and decayed
-    outputs: ClassVar[
-        tuple[str, ...]
-    ] = ()  # the last layer, which a Bayesian model makes uncertain
+    outputs: ClassVar[tuple[str, ...]] = ()  # the last layer, uncertain in a Bayesian model
 
     def constant(self, name: str, values: object) -> None:
         """Keep a tensor that follows from the configuration, and so is not saved."""
